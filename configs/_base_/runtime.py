@@ -1,0 +1,24 @@
+custom_imports = dict(imports=["mmseg_ecolaf.plugin"])
+default_scope = "mmseg"
+
+default_hooks = dict(
+    logger=dict(type="LoggerHook", interval=50),
+    checkpoint=dict(type="SensorCheckpointHook", interval=1, max_keep_ckpts=2),
+    setup_check=dict(type="SetupCheckHook"),
+    sync_buffers=dict(type="SyncBuffersHook"),
+    robustness=dict(type="MissingModalityHook", failures=["zeroed", "removed"]),
+)
+visualizer = dict(
+    type="SegLocalVisualizer", name="visualizer", vis_backends=[dict(type="LocalVisBackend")]
+)
+env_cfg = dict(
+    cudnn_benchmark=True,
+    mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0),
+    dist_cfg=dict(backend="nccl"),
+)
+sync_bn = "torch"  # applies only to a run on several GPUs
+randomness = dict(seed=0, diff_rank_seed=True)
+
+val_cfg = dict(type="ValLoop")
+test_cfg = dict(type="TestLoop")
+tta_model = dict(type="SensorTTAModel")

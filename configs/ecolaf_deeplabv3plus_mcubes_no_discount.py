@@ -1,0 +1,2 @@
+_base_ = ["./ecolaf_deeplabv3plus_mcubes.py"]
+model = dict(fusion=dict(discount=False))

@@ -1,0 +1,2 @@
+_base_ = ["./ecolaf_segformer_deliver.py"]
+model = dict(fusion=dict(discount=False))

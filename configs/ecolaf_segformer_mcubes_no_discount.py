@@ -1,0 +1,2 @@
+_base_ = ["./ecolaf_segformer_mcubes.py"]
+model = dict(fusion=dict(discount=False))

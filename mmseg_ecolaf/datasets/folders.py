@@ -1,0 +1,146 @@
+"""Any dataset whose sensors and labels are files matched by stem."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmseg.datasets import BaseSegDataset
+from mmseg.registry import DATASETS
+
+from ..errors import InputError
+from ..modality import Modalities, Source, from_settings
+from .index import index_folder, read_list
+from .labels import LabelFormat, LabelReader
+
+# Neighbouring frames often show one scene, so folds are dealt in runs.
+_RUN = 10
+
+
+@DATASETS.register_module()
+class MultiSensorDataset(BaseSegDataset):
+    """Samples made of one file or more for each sensor, and a label file.
+
+    Args:
+        modalities: The sensors, as handed to the model.
+        data_root: The folder that the others are relative to.
+        labels: The settings of :class:`LabelFormat`.
+        ann_file: A list of stems. Without one, every stem that is found is used.
+        split: Replaces ``{split}`` in folder names, and names the split in reports.
+        folds: ``dict(count=n, keep=[...])`` deals the samples into n folds and keeps some, to set
+            frames aside from a training list.
+        **kwargs: The other arguments of ``BaseSegDataset``.
+    """
+
+    LABELS: Mapping[str, Any] = {}
+
+    def __init__(
+        self,
+        modalities: Sequence[Mapping[str, Any]],
+        data_root: str,
+        labels: Mapping[str, Any] | None = None,
+        ann_file: str = "",
+        split: str = "",
+        folds: Mapping[str, Any] | None = None,
+        lazy_init: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self.modalities = Modalities(modalities)
+        self.labels = from_settings(LabelFormat, {**self.LABELS, **(labels or {})}, "`labels`")
+        self.split, self.folds = split or Path(ann_file).stem, folds
+        self.root = Path(data_root).expanduser()
+        if not self.root.is_dir():
+            raise InputError(
+                f"The data root {self.root} is not a folder. "
+                "Set ECOLAF_DATA_ROOT, or the dataset's `data_root`, to the dataset's folder."
+            )
+        self.list_path = self.root / ann_file if ann_file else None
+        super().__init__(data_root=str(self.root), lazy_init=True, **kwargs)
+        classes = len(self._metainfo.get("classes", ()))
+        self.read_label = LabelReader(self.labels, classes, self.reduce_zero_label, self.label_map)
+        if not lazy_init:
+            self.full_init()
+
+    def _folder(self, source: Source) -> Path:
+        return self.root / source.folder.replace("{split}", self.split)
+
+    def _index(self, source: Source, sources: Sequence[Source]) -> dict[str, str]:
+        rivals = [other.suffix for other in sources if other.folder == source.folder]
+        return index_folder(self._folder(source), source.suffix, rivals)
+
+    def _expected(self, source: Source, stem: str) -> Path:
+        return self._folder(source) / f"{stem}{source.suffix}{'' if '.' in source.suffix else '.*'}"
+
+    def _stems(self, found: Mapping[Source, Mapping[str, str]]) -> list[str]:
+        known = set().union(*found.values())
+        if self.list_path is None:
+            return sorted(known)
+        return read_list(self.list_path, known, [source.suffix for source in found])
+
+    def _conditions(self, stem: str) -> list[str]:
+        """The groups, such as a weather, under which a sample is also scored."""
+        return []
+
+    def _keep_folds(self, stems: list[str]) -> list[str]:
+        if self.folds is None:
+            return stems
+        count, keep = self.folds["count"], self.folds["keep"]
+        run = max(1, min(_RUN, len(stems) // count))
+        return [stem for i, stem in enumerate(stems) if i // run % count in keep]
+
+    def survey(self) -> tuple[list[dict[str, Any]], list[str]]:
+        """The split's samples, and a message for each file that is missing."""
+        sources = [source for sensor in self.modalities for source in sensor.files]
+        sources += self.labels.sources.values()
+        found = {source: self._index(source, sources) for source in dict.fromkeys(sources)}
+        if not any(found.values()):
+            raise InputError(
+                f"No file was found under {self.root}: expected the likes of "
+                f"{self._expected(sources[0], '<stem>')}. Check ECOLAF_DATA_ROOT, and each "
+                "sensor's `folder` and `suffix`."
+            )
+        samples, problems = [], []
+
+        def locate(source: Source, stem: str, what: str) -> str | None:
+            if stem not in found[source]:
+                expected = self._expected(source, stem)
+                problems.append(f"Sample '{stem}' has no {what} file: expected {expected}.")
+            return found[source].get(stem)
+
+        for stem in self._keep_folds(self._stems(found)):
+            sensors = {}
+            for sensor in self.modalities:
+                if not sensor.optional or any(stem in found[source] for source in sensor.files):
+                    paths = [locate(source, stem, f"'{sensor.name}'") for source in sensor.files]
+                    if None not in paths:
+                        sensors[sensor.name] = paths
+            if not sensors and all(sensor.optional for sensor in self.modalities):
+                problems.append(f"Sample '{stem}' has no sensor at all.")
+            samples.append(
+                {
+                    "sample_id": stem,
+                    "sensor_inputs": sensors,
+                    "img_path": next(iter(sensors.values()), [None])[0],
+                    "input_files": [files[stem] for files in found.values() if stem in files],
+                    "conditions": self._conditions(stem),
+                    "reduce_zero_label": self.reduce_zero_label,
+                    **{key: locate(s, stem, "label") for key, s in self.labels.sources.items()},
+                }
+            )
+        if not samples:
+            raise InputError(
+                f"The split '{self.split}' of {self.root} is empty. Check `ann_file` and `folds`."
+            )
+        return samples, problems
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        samples, problems = self.survey()
+        if problems:
+            raise InputError(
+                f"{problems[0]}\nRun `ecolaf check-data CONFIG` to list every missing file "
+                f"({len(problems)} in this split)."
+            )
+        return samples
+
+    def get_data_info(self, idx: int) -> dict[str, Any]:
+        info = super().get_data_info(idx)
+        return {**info, "modalities": self.modalities, "read_label": self.read_label}

@@ -1,0 +1,121 @@
+"""Fitting the calibrator on frames that the experts have not trained on."""
+
+from collections.abc import Iterator
+from random import Random
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce, broadcast
+from mmengine.hooks import Hook
+from mmengine.runner import EpochBasedTrainLoop, Runner
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from mmseg.registry import HOOKS
+
+from ..errors import InputError
+from ..modality import IGNORE
+from ..models import ECoLaF
+from ..models.sensor_model import unwrap
+from ..models.view import View, unpadded
+
+_PATCH = 64  # of the masses' pixels; bounds the memory at any image size
+_BATCH = 8
+
+
+def _labels_like(sample: Any, shape: torch.Size) -> Tensor:
+    """A sample's labels on the grid of the padded input."""
+    label = sample.gt_sem_seg.data.float()
+    canvas = label.new_full((1, *shape), IGNORE)
+    own = canvas[unpadded(sample.metainfo, shape)]
+    own[:] = interpolate(label[None], own.shape[1:], mode="nearest-exact")[0]
+    return canvas
+
+
+def _span(length: int, size: int, random: Random) -> tuple[int, int]:
+    start = random.randint(0, max(length - size, 0))
+    return start, min(start + size, length)
+
+
+def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
+    """Patches of mass, conflict, trust and label: with all sensors, one lost, and any subset."""
+    data = model.data_preprocessor(batch, False)
+    inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
+    view = View(inputs, samples, model.modalities)
+    crop = model.test_cfg["crop_size"] if model.test_cfg["mode"] == "slide" else inputs.shape[2:]
+    rows, columns = (_span(n, size, random) for n, size in zip(inputs.shape[2:], crop, strict=True))
+    opinions = model.opinions(view, (rows, columns))
+    labels = torch.stack([_labels_like(sample, inputs.shape[2:]) for sample in samples])
+    labels = labels[..., slice(*rows), slice(*columns)]
+    recorded = inputs.new_tensor([view.recorded(sensor) for sensor in model.modalities]).T
+    for alive in (sensors, max(sensors - 1, 1), random.randint(1, max(sensors - 1, 1))):
+        kept = [random.sample(range(sensors), sensors) for _ in samples]
+        fusion, trust = model.fuse(opinions, recorded * (inputs.new_tensor(kept) < alive))
+        label = interpolate(labels, trust.shape[2:], mode="nearest-exact")
+        patch = (..., *(slice(*_span(n, _PATCH, random)) for n in trust.shape[2:]))
+        for example in zip(fusion.mass, fusion.conflict, trust, label, strict=True):
+            yield [tensor[patch].clone() for tensor in example]
+
+
+@HOOKS.register_module()
+class CalibrationHook(Hook):
+    """Fits ``ECoLaF(calibrate=True)``'s calibrator on the validation split.
+
+    It runs before each validation and at the end, ahead of the checkpoint, so the validation
+    split must not be the one that scores are reported on.
+
+    Args:
+        frames: The most frames that a rank uses, spread over the split.
+        steps: Adam steps.
+    """
+
+    priority = "BELOW_NORMAL"
+
+    def __init__(self, frames: int = 256, steps: int = 400) -> None:
+        self.frames, self.steps = frames, steps
+
+    def before_train(self, runner: Runner) -> None:
+        if getattr(unwrap(runner.model), "calibrator", None) is None or not runner.val_loop:
+            raise InputError("CalibrationHook needs model.calibrate=True and a val_dataloader.")
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        due = self.every_n_epochs(runner, runner.val_interval) or self.is_last_train_epoch(runner)
+        if due and isinstance(runner.train_loop, EpochBasedTrainLoop):
+            self._calibrate(runner)
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        due = self.every_n_train_iters(runner, runner.val_interval) or self.is_last_train_iter(runner)
+        if due and not isinstance(runner.train_loop, EpochBasedTrainLoop):
+            self._calibrate(runner)
+
+    def _calibrate(self, runner: Runner) -> None:
+        model, loader, random = unwrap(runner.model), runner.val_dataloader, Random(runner.seed)
+        stride = -(-len(loader.sampler) // self.frames)
+        model.eval()
+        with torch.no_grad():
+            batches = (batch for index, batch in enumerate(loader) if index % stride == 0)
+            examples = [e for batch in batches for e in _examples(model, batch, random)]
+        model.train()
+        height, width = (min(example[0].shape[axis] for example in examples) for axis in (1, 2))
+        columns = [torch.stack([t[:, :height, :width] for t in c]) for c in zip(*examples, strict=True)]
+        self._fit(model.calibrator, columns, random)
+        runner.logger.info(f"Calibrated on {len(examples)} patches of the validation split.")
+
+    def _fit(self, calibrator: Any, columns: list[Tensor], random: Random) -> None:
+        calibrator.reset()
+        parameters = list(calibrator.parameters())
+        for parameter in parameters:
+            broadcast(parameter.data)
+        calibrator.requires_grad_(True)
+        optimizer = torch.optim.Adam(parameters, lr=0.02)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.steps)
+        for _ in range(self.steps):
+            chosen = random.choices(range(len(columns[0])), k=_BATCH)
+            mass, conflict, trust, label = (column[chosen] for column in columns)
+            calibrator.loss(mass, conflict, trust, label[:, 0].long(), IGNORE).backward()
+            for parameter in parameters:
+                all_reduce(parameter.grad, "mean")
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+        calibrator.requires_grad_(False)

@@ -1,0 +1,9 @@
+"""The error that users can act on."""
+
+
+class InputError(ValueError):
+    """A file, setting or checkpoint is wrong. The message names the cause and the remedy."""
+
+    def summary(self) -> str:
+        """The message alone, without the traceback that a data-loading worker wraps it in."""
+        return str(self).rpartition(f"{type(self).__name__}: ")[2].strip()

@@ -1,0 +1,60 @@
+"""``IoUMetric``, faster and stricter."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mmseg.evaluation import IoUMetric
+from mmseg.registry import METRICS
+
+from ..errors import InputError
+from .tally import confusion_matrix
+
+
+def label_image(labels: np.ndarray, reduce_zero_label: bool) -> Image.Image:
+    """Class indices as MMSeg saves them: from 1, if the dataset's own labels start there."""
+    return Image.fromarray((labels + int(reduce_zero_label)).astype(np.uint8))
+
+
+@METRICS.register_module()
+class SensorIoUMetric(IoUMetric):
+    """The stock metric with exact counts. ``nan_to_num=0`` counts an absent class as 0.
+
+    It refuses labels that are out of range, and ``--out`` keeps the dataset's subfolders, so that
+    frames of one name do not overwrite each other.
+    """
+
+    def __init__(self, keep_results: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)  # tools/test.py passes `keep_results`, which nothing reads
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
+        for sample in data_samples:
+            predicted = sample["pred_sem_seg"]["data"]
+            if not self.format_only:
+                classes = len(self.dataset_meta["classes"])
+                counts = confusion_matrix(
+                    predicted, sample["gt_sem_seg"]["data"], classes, self.ignore_index
+                ).cpu()
+                hits, guessed, labelled = counts.diagonal(), counts.sum(0), counts.sum(1)
+                areas = torch.stack([hits, guessed + labelled - hits, guessed, labelled])
+                # Plain numbers: a small tensor for each sample would fragment the heap.
+                self.results.append(areas.tolist())
+            if self.output_dir is not None:
+                self._save(sample, predicted)
+
+    def _save(self, sample: dict[str, Any], predicted: Tensor) -> None:
+        path = Path(self.output_dir, f"{sample['sample_id']}.png")
+        if path.resolve() in [Path(file).resolve() for file in sample["input_files"]]:
+            raise InputError(f"--out would overwrite the input {path}. Choose another folder.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        labels = predicted.cpu().numpy().reshape(predicted.shape[-2:])
+        label_image(labels, sample.get("reduce_zero_label", False)).save(path)
+
+    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
+        totals = torch.tensor(results, dtype=torch.float64).sum(0)
+        return super().compute_metrics([totals])

@@ -1,0 +1,125 @@
+"""Scores that are streamed in constant memory, and add up across ranks."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..modality import IGNORE
+
+CALIBRATION_BINS = 15
+# Signals are binned by their logit, which resolves values that crowd at 0 or at 1.
+RANKING_BINS, _LOGIT_RANGE = 8192, 32
+
+
+class Prediction(NamedTuple):
+    """One sample, flattened to P pixels.
+
+    ``log_probabilities`` is ``(K, P)``; the rest are ``(P,)``. Each of the ``signals`` lies in
+    [0, 1], and is meant to be high where the prediction is wrong.
+    """
+
+    log_probabilities: Tensor
+    predicted: Tensor
+    label: Tensor
+    signals: Mapping[str, Tensor]
+
+
+def _count(index: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
+    """A histogram that drops the index ``bins``, which is cheaper than selecting pixels."""
+    return torch.bincount(index, weights, minlength=bins + 1)[:bins]
+
+
+def confusion_matrix(predicted: Tensor, label: Tensor, classes: int, ignore: int = IGNORE) -> Tensor:
+    """Pixel counts ``(K, K)``: a row for each true class, a column for each predicted one."""
+    predicted, label = predicted.flatten(), label.flatten().long()
+    valid = label != ignore
+    if (valid & ((label < 0) | (label >= classes)) | (predicted >= classes)).any():
+        raise InputError(
+            f"A label or prediction is out of range for the dataset's {classes} classes. "
+            "Check the dataset's classes and the head's `num_classes`."
+        )
+    index = (label * classes + predicted).where(valid, classes**2)
+    return _count(index, classes**2).view(classes, classes)
+
+
+def class_iou(confusion: Tensor) -> Tensor:
+    """In percent; NaN for a class that is neither labelled nor predicted."""
+    hits = confusion.diagonal().double()
+    return 100 * hits / (confusion.sum(0) + confusion.sum(1) - hits)
+
+
+def mean_iou(confusion: Tensor, absent: float | None) -> float:
+    """``absent`` is the IoU of an absent class; None leaves it out, as ``IoUMetric`` does."""
+    iou = class_iou(confusion)
+    return (iou.nanmean() if absent is None else iou.nan_to_num(100 * absent).mean()).item()
+
+
+def ranking_histogram(signal: Tensor, kind: Tensor) -> Tensor:
+    """Counts ``(2, bins)`` of a signal where ``kind`` is 0 and 1; kind 2 is left out."""
+    position = (signal.float().clamp(0, 1).logit() + _LOGIT_RANGE) * (RANKING_BINS / 2 / _LOGIT_RANGE)
+    index = position.clamp_(0, RANKING_BINS - 1).int().add_(kind, alpha=RANKING_BINS)
+    return _count(index.clamp_max_(2 * RANKING_BINS), 2 * RANKING_BINS).view(2, -1)
+
+
+def auroc(histogram: Tensor) -> float:
+    """The chance that a positive outranks a negative; ties count half. NaN without both."""
+    negative, positive = histogram.double()
+    below = negative.cumsum(0) - negative / 2
+    return ((positive * below).sum() / (positive.sum() * negative.sum())).item()
+
+
+class Tally:
+    """Named sums over the samples of one scenario."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Tensor] = {}
+
+    def add(self, name: str, value: Tensor) -> None:
+        self.sums[name] = self.sums[name] + value if name in self.sums else value
+
+    def merge(self, other: "Tally") -> None:
+        for name, value in other.sums.items():
+            self.add(name, value)
+
+    def cpu(self) -> "Tally":
+        self.sums = {name: value.cpu() for name, value in self.sums.items()}
+        return self
+
+    def update(self, prediction: Prediction, ignore: int = IGNORE) -> Tensor:
+        """Add one sample, and return its own confusion matrix."""
+        logs, predicted, label, signals = prediction
+        confusion = confusion_matrix(predicted, label, len(logs), ignore)
+        self.add("confusion", confusion)
+        valid = label != ignore
+        kind = (predicted != label).int().where(valid, 2)  # right, wrong, ignored
+        true_log = logs.gather(0, (label * valid)[None])[0]
+        top = logs.gather(0, predicted[None])[0].exp()
+        brier = (2 * logs).exp_().sum(0) - 2 * true_log.exp() + 1
+        self.add("nll", -(true_log * valid).sum(dtype=torch.float64))
+        self.add("brier", (brier * valid).sum(dtype=torch.float64))
+        bins = (top * CALIBRATION_BINS).int().clamp_max_(CALIBRATION_BINS - 1)
+        gap = (top - (kind == 0).float()).double()
+        self.add("gap", _count(bins.where(valid, CALIBRATION_BINS), CALIBRATION_BINS, gap))
+        for name, signal in {"top_probability": 1 - top, **signals}.items():
+            self.add(f"auroc/{name}", ranking_histogram(signal, kind))
+        return confusion
+
+    def summary(self) -> dict[str, Any]:
+        """Accuracy in percent, and the uncertainty scores."""
+        confusion = self.sums["confusion"]
+        count = confusion.sum().double()
+        return {
+            "accuracy": (100 * confusion.trace() / count).item(),
+            "ece": (self.sums["gap"].abs().sum() / count).item(),
+            "nll": (self.sums["nll"] / count).item(),
+            "brier": (self.sums["brier"] / count).item(),
+            "auroc": {
+                name.removeprefix("auroc/"): auroc(histogram)
+                for name, histogram in self.sums.items()
+                if name.startswith("auroc/")
+            },
+            "confusion": confusion.tolist(),
+        }

@@ -1,0 +1,248 @@
+"""The ways in which a sensor fails. Each acts on one normalised frame ``(C, H, W)``."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, pad
+from torchvision.transforms.v2.functional import gaussian_blur
+
+from .errors import InputError
+from .modality import Modality
+
+
+@dataclass
+class FailureContext:
+    """What a failure may draw on. Take all randomness from here, so that scores repeat."""
+
+    sensor: Modality
+    seed: str
+    other_frame: Tensor | None = None
+    random: Random = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.random = Random(self.seed)
+
+    def _generator(self, frame: Tensor) -> torch.Generator:
+        return torch.Generator(frame.device).manual_seed(self.random.getrandbits(62))
+
+    def uniform(self, frame: Tensor) -> Tensor:
+        """Values in [0, 1) in the shape of ``frame``."""
+        return torch.rand(frame.shape, generator=self._generator(frame), device=frame.device)
+
+    def normal(self, frame: Tensor) -> Tensor:
+        """Standard normal values in the shape of ``frame``."""
+        return torch.randn(frame.shape, generator=self._generator(frame), device=frame.device)
+
+    def level(self, frame: Tensor, value: float) -> Tensor:
+        """A frame that reads ``value`` everywhere, where 0 is black and 1 is full scale."""
+        pairs = zip(self.sensor.mean, self.sensor.std, strict=True)
+        planes = [frame.new_full((1, 1), (value - mean) / std) for mean, std in pairs]
+        return torch.stack(planes).expand_as(frame)
+
+
+Corruption = Callable[[Tensor, float, FailureContext], Tensor]
+Area = Callable[[tuple[int, int], float, FailureContext], tuple[slice, slice]]
+
+
+@dataclass(frozen=True)
+class _Mode:
+    corrupt: Corruption
+    severity: float
+    highest: float
+    levels: tuple[float, ...] = ()
+    area: Area | None = None
+    constant: bool = False
+    all_at_once: bool = False
+    needs_other_frame: bool = False
+
+
+_MODES: dict[str, _Mode] = {}
+
+
+def register_failure(
+    name: str,
+    *,
+    severity: float = 1.0,
+    highest: float = 1.0,
+    levels: tuple[float, ...] = (),
+    area: Area | None = None,
+    constant: bool = False,
+    all_at_once: bool = False,
+    needs_other_frame: bool = False,
+) -> Callable[[Corruption], Corruption]:
+    """Register ``function(frame, severity, context) -> frame`` as a failure mode.
+
+    Args:
+        name: What configs call it: ``name`` or ``name:severity``.
+        severity: The default severity.
+        highest: A severity lies above 0 and at most here.
+        levels: The only severities allowed, if they are discrete.
+        area: Gives the rows and columns that fail, if the rest of the frame stays intact.
+        constant: At the highest severity the result does not depend on the frame or the seed,
+            so that an expert's answer to it is computed once.
+        all_at_once: It strikes every sensor together, instead of each subset in turn.
+        needs_other_frame: It reads ``context.other_frame``, a frame of another sample.
+    """
+
+    def register(function: Corruption) -> Corruption:
+        if name in _MODES or not name.isidentifier():
+            raise InputError(f"The failure name '{name}' is taken or is no identifier. Rename it.")
+        _MODES[name] = _Mode(
+            function, severity, highest, levels, area, constant, all_at_once, needs_other_frame
+        )
+        return function
+
+    return register
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failure mode at one severity."""
+
+    name: str
+    severity: float
+
+    @classmethod
+    def parse(cls, text: str) -> "Failure":
+        """Read ``'noise'`` or ``'noise:0.5'``. ``'emm'`` is the benchmark's name for ``zeroed``."""
+        name, colon, number = str(text).partition(":")
+        name = "zeroed" if name == "emm" else name
+        if name not in _MODES:
+            raise InputError(f"There is no failure '{name}'. Choose from: {', '.join(_MODES)}.")
+        mode = _MODES[name]
+        try:
+            severity = float(number) if colon else mode.severity
+        except ValueError:
+            severity = math.nan
+        if mode.levels and severity not in mode.levels:
+            allowed = " or ".join(f"{level:g}" for level in mode.levels)
+            raise InputError(f"Bad severity in '{text}': '{name}' takes {allowed}.")
+        if not 0 < severity <= mode.highest:
+            raise InputError(
+                f"Bad severity in '{text}': '{name}' takes a number above 0, up to {mode.highest:g}."
+            )
+        return cls(name, severity)
+
+    @property
+    def mode(self) -> _Mode:
+        return _MODES[self.name]
+
+    @property
+    def label(self) -> str:
+        """The name in reports: with the severity, unless that is the default."""
+        default = self.severity == self.mode.severity
+        return self.name if default else f"{self.name}:{self.severity:g}"
+
+    @property
+    def removes(self) -> bool:
+        return self.name == "removed"
+
+    @property
+    def constant(self) -> bool:
+        return self.mode.constant and self.severity == self.mode.highest
+
+    def area(self, shape: tuple[int, int], context: FailureContext) -> tuple[slice, slice]:
+        """The rows and columns that fail. Call it on a fresh context to get :meth:`apply`'s."""
+        if self.mode.area is None:
+            return slice(None), slice(None)
+        return self.mode.area(shape, self.severity, context)
+
+    def apply(self, frame: Tensor, context: FailureContext) -> Tensor:
+        """Return the failed frame; the input is left as it is."""
+        area = (..., *self.area((frame.shape[1], frame.shape[2]), context))
+        failed = frame.clone()
+        failed[area] = self.mode.corrupt(frame.clone(), self.severity, context)[area]
+        return failed
+
+
+@register_failure("zeroed", levels=(1,), constant=True)
+def zeroed(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return torch.zeros_like(frame)
+
+
+# A network without an expert to leave out gets zeros instead.
+register_failure("removed", levels=(1,), constant=True)(zeroed)
+
+
+@register_failure("black", constant=True)
+def black(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frame.lerp(context.level(frame, 0.0), severity)
+
+
+@register_failure("saturated", constant=True)
+def saturated(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frame.lerp(context.level(frame, 1.0), severity)
+
+
+@register_failure("noise", highest=10)
+def noise(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frame + severity * context.normal(frame)
+
+
+@register_failure("salt_pepper", severity=0.2)
+def salt_pepper(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    draw = context.uniform(frame[:1])
+    extremes = torch.where(draw < severity / 2, frame.max(), frame.min())
+    return torch.where(draw < severity, extremes, frame)
+
+
+@register_failure("blur", severity=0.5)
+def blur(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    sigma = severity * min(frame.shape[1:]) / 20
+    size = 2 * min(math.ceil(3 * sigma), min(frame.shape[1:]) - 1) + 1
+    across = gaussian_blur(frame, [size, 1], [sigma, sigma])
+    return gaussian_blur(across, [1, size], [sigma, sigma])
+
+
+def _side(shape: tuple[int, int], share: float, context: FailureContext) -> tuple[slice, slice]:
+    axis, far = context.random.randrange(2), context.random.randrange(2)
+    length = round(share * shape[axis])
+    band = slice(shape[axis] - length, None) if far else slice(length)
+    return (slice(None), band) if axis else (band, slice(None))
+
+
+@register_failure("region", severity=0.5, area=_side)
+def region(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return context.level(frame, 0.0)
+
+
+@register_failure("misaligned", severity=0.1, highest=0.5)
+def misaligned(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    angle = context.random.uniform(0, 2 * math.pi)
+    distance = severity * min(frame.shape[1:])
+    x, y = round(distance * math.cos(angle)), round(distance * math.sin(angle))
+    return pad(frame, (x, -x, y, -y), mode="replicate")
+
+
+@register_failure("frozen", needs_other_frame=True)
+def frozen(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    if context.other_frame is None:
+        raise InputError(
+            "The failure 'frozen' takes a frame from another sample, so it needs "
+            "MissingModalityHook in `default_hooks` and a dataset of two samples or more."
+        )
+    other = interpolate(context.other_frame[None], frame.shape[1:], mode="bilinear")
+    return frame.lerp(other[0], severity)
+
+
+@register_failure("low_resolution", severity=0.5)
+def low_resolution(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    block = max(2, round(severity * min(frame.shape[1:]) / 8))
+    coarse = avg_pool2d(frame[None], block, ceil_mode=True)
+    return interpolate(coarse, frame.shape[1:], mode="bilinear")[0]
+
+
+@register_failure("rmm", severity=0.5)
+def rmm(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frame * (context.uniform(frame) >= severity)
+
+
+@register_failure("nm", severity=2, highest=3, levels=(1, 2, 3), all_at_once=True)
+def nm(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    density, deviation = ((0.05, 0.1), (0.1, 0.2), (0.2, 0.5))[int(severity) - 1]
+    frame = salt_pepper(frame, density, context)
+    return frame if context.sensor.kind == "event" else noise(frame, deviation, context)

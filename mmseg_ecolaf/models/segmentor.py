@@ -1,0 +1,111 @@
+"""Whole and sliding inference for segmentors that return several maps."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmengine.config import Config, ConfigDict
+from torch import Tensor
+
+from mmseg.models import BaseSegmentor, EncoderDecoder
+from mmseg.structures import SegDataSample
+
+from ..errors import InputError
+from ..modality import Modalities
+from . import maps
+from .expert import Expert
+from .maps import Maps
+from .sensor_model import SensorModel
+from .view import View, Window
+
+_TEST_SETTINGS = (
+    "mode", "crop_size", "stride", "drop_modalities", "failure", "failure_seed", "explain"
+)  # fmt: skip
+
+
+def inference_pipeline(config: Config) -> list[dict[str, Any]]:
+    """The test pipeline for inputs that have no labels: it keeps the whole frame."""
+    dataset = config.test_dataloader.dataset
+    steps = [dict(s) for s in dataset.pipeline if s["type"] not in ("LoadSensors", "LoadLabels")]
+    return [{"type": "LoadSensors", "modalities": config.model.modalities}, *steps]
+
+
+class SensorSegmentor(SensorModel, EncoderDecoder):
+    """An ``EncoderDecoder`` whose networks are held by subclasses, and which predicts maps."""
+
+    OPTIONAL_PARTS: tuple[str, ...] = ("auxiliary_head",)
+
+    def __init__(
+        self,
+        modalities: Sequence[Mapping[str, Any]],
+        data_preprocessor: Mapping[str, Any] | None = None,
+        train_cfg: Mapping[str, Any] | None = None,
+        test_cfg: Mapping[str, Any] | None = None,
+        pretrained: str | None = None,
+        init_cfg: Mapping[str, Any] | None = None,
+    ) -> None:
+        if pretrained is not None:
+            raise InputError(
+                "Give pretrained weights in the backbone, so that they reach every expert: "
+                "backbone=dict(init_cfg=dict(type='Pretrained', checkpoint=...))."
+            )
+        preprocessor = {"type": "SensorDataPreProcessor", **(data_preprocessor or {})}
+        # EncoderDecoder's own constructor would build a single network.
+        BaseSegmentor.__init__(self, {**preprocessor, "modalities": modalities}, init_cfg)
+        self.modalities = Modalities(modalities)
+        self.train_cfg, self.test_cfg = train_cfg, ConfigDict({"mode": "whole", **(test_cfg or {})})
+        if unknown := sorted(set(self.test_cfg) - set(_TEST_SETTINGS)):
+            raise InputError(f"test_cfg has no {unknown}. Choose from: {', '.join(_TEST_SETTINGS)}.")
+        sliding = self.test_cfg["mode"] == "slide" and {"crop_size", "stride"} <= set(self.test_cfg)
+        if self.test_cfg["mode"] != "whole" and not sliding:
+            raise InputError("test_cfg.mode is 'whole', or 'slide' with `crop_size` and `stride`.")
+        _ = self.scenario  # refuses a wrong sensor or failure before any data is read
+
+    def _adopt(self, expert: Expert) -> None:
+        """Take on the attributes that stock code reads from a segmentor."""
+        self.num_classes = self.out_channels = expert.num_classes
+        self.align_corners = expert.align_corners
+
+    @property
+    def cfg(self) -> Config:
+        return self._cfg
+
+    @cfg.setter
+    def cfg(self, config: Config) -> None:
+        # Stock `init_model` sets this, and `inference_model` runs its `test_pipeline`.
+        config.test_pipeline = [{"type": "SensorPaths"}, *inference_pipeline(config)]
+        self._cfg = config
+
+    @abstractmethod
+    def window_maps(self, view: View, window: Window) -> Maps:
+        """The maps of one window, at the window's size."""
+
+    def _maps(self, inputs: Tensor, samples: Sequence[SegDataSample]) -> Maps:
+        view, settings = self.test_view(inputs, samples), self.test_cfg
+        if settings["mode"] == "whole":
+            return self.window_maps(view, view.whole)
+        return maps.slide(
+            lambda window: self.window_maps(view, window),
+            inputs.shape[2:],
+            settings["crop_size"],
+            settings["stride"],
+        )
+
+    def predict(
+        self, inputs: Tensor, data_samples: list[SegDataSample] | None = None
+    ) -> list[SegDataSample]:
+        samples = data_samples or [SegDataSample() for _ in inputs]
+        batch = self._maps(inputs, samples)
+        return [
+            maps.store(sample, maps.restore(batch, index, sample.metainfo, self.align_corners))
+            for index, sample in enumerate(samples)
+        ]
+
+    def inference(self, inputs: Tensor, batch_img_metas: list[dict[str, Any]]) -> Tensor:
+        samples = [SegDataSample(metainfo=meta) for meta in batch_img_metas]
+        return self._maps(inputs, samples)["probabilities"].log()
+
+    encode_decode = inference
+
+    def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
+        return self.inference(inputs, [{} for _ in inputs])

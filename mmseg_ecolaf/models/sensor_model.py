@@ -1,0 +1,82 @@
+"""What every multi-sensor model shares, whether it segments or classifies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmengine.model import BaseModel
+from mmengine.structures import BaseDataElement
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..modality import Modalities
+from .view import Replay, Scenario, View
+
+_REUSE = (
+    "Use the config that it was trained with. To reuse part of it, give that part "
+    "init_cfg=dict(type='Pretrained', checkpoint=..., prefix=...)."
+)
+
+
+class SensorModel(BaseModel):
+    """Drops sensors as ``test_cfg`` says, replays batches, and refuses foreign checkpoints."""
+
+    modalities: Modalities
+    test_cfg: Mapping[str, Any]
+    # Set by MissingModalityHook for the length of one loop.
+    replay: Replay | None = None
+    # Names of the parts that a checkpoint may lack, because training can add them.
+    OPTIONAL_PARTS: tuple[str, ...] = ()
+
+    @property
+    def scenario(self) -> Scenario:
+        """The failure that ``test_cfg`` asks for."""
+        return Scenario.from_test_cfg(self.test_cfg, self.modalities)
+
+    def test_view(self, inputs: Tensor, samples: Sequence[BaseDataElement]) -> View:
+        scenario = (self.replay and self.replay.scenario) or self.scenario
+        return View(inputs, samples, self.modalities, scenario, self.replay)
+
+    def test_step(self, data: dict[str, Any]) -> list[Any]:
+        if self.replay is None:
+            return super().test_step(data)
+        # The loop keeps the batch alive, so identity tells its TTA views apart.
+        memory = self.replay.current = self.replay.views.setdefault(id(data["inputs"]), {})
+        if "batch" not in memory:
+            memory["batch"] = self.data_preprocessor(data, False)
+        samples = [sample.new() for sample in memory["batch"]["data_samples"]]
+        return self(memory["batch"]["inputs"], samples, mode="predict")
+
+    def val_step(self, data: dict[str, Any]) -> list[Any]:
+        return self.test_step(data)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # mmengine would only warn, and then score the layers that it left random.
+        stored = {key.removeprefix(prefix): value for key, value in state_dict.items()}
+        experts = dict.fromkeys(key.split(".")[1] for key in stored if key.startswith("experts."))
+        if experts and hasattr(self, "experts") and set(experts) != set(self.experts):
+            raise InputError(
+                f"The checkpoint was made for the sensors {list(experts)}, but the config has "
+                f"{self.modalities.names}. {_REUSE}"
+            )
+        for key, value in self.state_dict().items():
+            if key not in stored:
+                if set(key.split(".")).isdisjoint((*self.OPTIONAL_PARTS, "num_batches_tracked")):
+                    raise InputError(f"The checkpoint is of another model: it lacks {key}. {_REUSE}")
+            elif stored[key].shape != value.shape:
+                raise InputError(
+                    f"The checkpoint was made for other classes, channels or layers: {key} is "
+                    f"{tuple(stored[key].shape)} there and {tuple(value.shape)} here. {_REUSE}"
+                )
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def unwrap(model: nn.Module) -> Any:
+    """The :class:`SensorModel` inside any DDP and TTA wrappers."""
+    while not isinstance(model, SensorModel):
+        if not hasattr(model, "module"):
+            raise InputError(
+                f"{type(model).__name__} knows nothing of sensors. Use ECoLaF, EarlyFusion or "
+                "LateFusion, or base the config on MMSeg's own runtime."
+            )
+        model = model.module
+    return model

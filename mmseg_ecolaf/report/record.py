@@ -1,0 +1,109 @@
+"""The format of ``robustness.json``. ``docs/formats.md`` describes it."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ..errors import InputError
+from ..files import atomic_path
+
+VERSION = 1
+FILE_NAME = "robustness.json"
+FAILURE_RATES = (0.2, 0.1, 0.05)
+MAX_BYTES = 512 * 2**20
+
+Report = dict[str, Any]
+
+_SETTING: dict[str, Any] = {
+    "metric": str,
+    "dataset": str,
+    "split": str,
+    "samples": int,
+    "sample_digest": str,
+    "resolution": list | str,
+    "classes": list,
+    "sensors": list,
+    "absent_classes": str,
+    "inference": str,
+    "failures": dict,
+    "conditions": dict,
+}
+
+
+def expected_score(scores: Mapping[str, float], sensors: int, rate: float) -> float:
+    """E(p) of Liao et al. (arXiv 2503.18445): each sensor fails with probability ``rate``.
+
+    Args:
+        scores: For each subset, named by its survivors as in ``rgb+depth``.
+    """
+    alive = [subset.count("+") + 1 for subset in scores]
+    weights = [rate ** (sensors - n) * (1 - rate) ** n for n in alive]
+    return sum(w * score for w, score in zip(weights, scores.values(), strict=True)) / sum(weights)
+
+
+def failure_entry(subsets: Mapping[str, Any], metric: str, sensors: int) -> dict[str, Any]:
+    """One failure's subsets with their mean, and E(p) if every subset is there."""
+    scores = {subset: entry[metric] for subset, entry in subsets.items()}
+    rates = FAILURE_RATES if len(scores) == 2**sensors - 1 else ()
+    expected = {str(rate): expected_score(scores, sensors, rate) for rate in rates}
+    return {"mean": fmean(scores.values()), "expected": expected, "subsets": dict(subsets)}
+
+
+def plain(value: Any) -> Any:
+    """With None for NaN, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def write(report: Report, path: Path) -> None:
+    text = json.dumps(report, indent=1, allow_nan=False)
+    # A row of numbers reads best on one line.
+    text = re.sub(r"\[\n[-+\d\s.,enul]+\]", lambda row: "".join(row[0].split()), text)
+    with atomic_path(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def _check(report: Report) -> None:
+    for key, kind in _SETTING.items():
+        if not isinstance(report[key], kind):
+            raise TypeError(f"'{key}' has the wrong type")
+    if not all(isinstance(name, str) for name in report["classes"] + report["sensors"]):
+        raise TypeError("a class or sensor has no name")
+    numbers = [entry["mIoU"] for entry in report["conditions"].values()]
+    for entry in report["failures"].values():
+        numbers += [entry["mean"], entry.get("health_auroc"), *entry["expected"].values()]
+        for scores in entry["subsets"].values():
+            numbers += [scores[key] for key in (report["metric"], "ece", "nll", "brier")]
+            numbers += [*scores["auroc"].values(), *scores.get("IoU", ())]
+    if not numbers or not all(isinstance(number, int | float | None) for number in numbers):
+        raise TypeError("a score is missing or is not a number")
+
+
+def read(run: str | Path) -> Report:
+    """Read a report, given its path or its work_dir."""
+    path = Path(run, FILE_NAME) if Path(run).is_dir() else Path(run)
+    if not path.is_file():
+        raise InputError(f"There is no report at {path}. Run tools/test.py to write one.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB, so it is no {FILE_NAME}.")
+    try:
+        report = json.loads(path.read_bytes())
+        if report["version"] > VERSION:
+            raise InputError(
+                f"{path} has format version {report['version']}, and this release reads up to "
+                f"{VERSION}. Upgrade mmseg_ecolaf."
+            )
+        _check(report)
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{path} is damaged: {cause}. Run tools/test.py again.") from None
+    return report
