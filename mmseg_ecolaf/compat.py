@@ -84,7 +84,11 @@ def read_checkpoint(filename: str | Path, map_location: Any = "cpu") -> dict[str
 
 
 def _download_checkpoint(
-    url: str, model_dir: str | None = None, map_location: Any = "cpu", progress: bool = True, **_: Any
+    url: str,
+    model_dir: str | None = None,
+    map_location: Any = "cpu",
+    progress: bool = True,
+    **_: Any,
 ) -> dict[str, Any]:
     from torch import hub
 

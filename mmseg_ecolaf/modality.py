@@ -27,7 +27,9 @@ def from_settings(cls: type[T], settings: Mapping[str, Any], what: str) -> T:
     try:
         return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in settings.items()})
     except TypeError as error:
-        raise InputError(f"{what} is incomplete or has a value of the wrong type: {error}.") from None
+        raise InputError(
+            f"{what} is incomplete or has a value of the wrong type: {error}."
+        ) from None
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,9 @@ def _picture(path: Path, indices: bool) -> np.ndarray:
     if array is None:
         raise OSError("its pixels cannot be decoded")
     if array.ndim == 3:
-        cv2.cvtColor(array, cv2.COLOR_BGR2RGB if array.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, array)
+        cv2.cvtColor(
+            array, cv2.COLOR_BGR2RGB if array.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, array
+        )
     return array
 
 

@@ -62,14 +62,18 @@ class LabelReader:
         first = int(reduce_zero_label)
         values = form.values or tuple(range(first, first + stored))
         if len({_code(value) for value in values}) != stored or len(values) != stored:
-            raise InputError(f"`labels.values` needs {stored} different values, one for each class.")
+            raise InputError(
+                f"`labels.values` needs {stored} different values, one for each class."
+            )
         self.colour = not isinstance(values[0], int)
         self.channel = form.channel
         ignore = form.ignore
         if ignore is None:
             ignore = () if self.colour else (0, IGNORE) if reduce_zero_label else (IGNORE,)
         if any(isinstance(value, int) == self.colour for value in (*values, *ignore)):
-            raise InputError("`labels.values` and `labels.ignore` take numbers or colours, not both.")
+            raise InputError(
+                "`labels.values` and `labels.ignore` take numbers or colours, not both."
+            )
         self.table = dict.fromkeys(map(_code, ignore), IGNORE)
         self.table |= {_code(v): (label_map or {}).get(k, k) for k, v in enumerate(values)}
         # With two classes, a file of 0 and 255 may be a mask, or background with holes.
@@ -96,7 +100,9 @@ class LabelReader:
             label = cv2.LUT(stored, table)
         else:
             found, where = np.unique(stored, return_inverse=True)
-            table = np.array([self.table.get(value, _UNKNOWN) for value in found.tolist()], np.uint8)
+            table = np.array(
+                [self.table.get(value, _UNKNOWN) for value in found.tolist()], np.uint8
+            )
             label = table[where].reshape(stored.shape)
         if (unknown := label == _UNKNOWN).any():
             value = stored[unknown][0].item()

@@ -31,4 +31,6 @@ class MCubeSDataset(MultiSensorDataset):
         if nir_mask:
             kwargs["labels"] = {"void": {"folder": "NIR_warped_mask"}, **kwargs.get("labels", {})}
         kwargs.setdefault("ann_file", f"list_folder/{split}.txt")
-        super().__init__(data_root=str(inner) if inner.is_dir() else data_root, split=split, **kwargs)
+        super().__init__(
+            data_root=str(inner) if inner.is_dir() else data_root, split=split, **kwargs
+        )

@@ -84,7 +84,9 @@ class CalibrationHook(Hook):
             self._calibrate(runner)
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
-        due = self.every_n_train_iters(runner, runner.val_interval) or self.is_last_train_iter(runner)
+        due = self.every_n_train_iters(runner, runner.val_interval) or self.is_last_train_iter(
+            runner
+        )
         if due and not isinstance(runner.train_loop, EpochBasedTrainLoop):
             self._calibrate(runner)
 
@@ -97,7 +99,9 @@ class CalibrationHook(Hook):
             examples = [e for batch in batches for e in _examples(model, batch, random)]
         model.train()
         height, width = (min(example[0].shape[axis] for example in examples) for axis in (1, 2))
-        columns = [torch.stack([t[:, :height, :width] for t in c]) for c in zip(*examples, strict=True)]
+        columns = [
+            torch.stack([t[:, :height, :width] for t in c]) for c in zip(*examples, strict=True)
+        ]
         self._fit(model.calibrator, columns, random)
         runner.logger.info(f"Calibrated on {len(examples)} patches of the validation split.")
 

@@ -32,7 +32,9 @@ def _count(index: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
     return torch.bincount(index, weights, minlength=bins + 1)[:bins]
 
 
-def confusion_matrix(predicted: Tensor, label: Tensor, classes: int, ignore: int = IGNORE) -> Tensor:
+def confusion_matrix(
+    predicted: Tensor, label: Tensor, classes: int, ignore: int = IGNORE
+) -> Tensor:
     """Pixel counts ``(K, K)``: a row for each true class, a column for each predicted one."""
     predicted, label = predicted.flatten(), label.flatten().long()
     valid = label != ignore
@@ -59,7 +61,9 @@ def mean_iou(confusion: Tensor, absent: float | None) -> float:
 
 def ranking_histogram(signal: Tensor, kind: Tensor) -> Tensor:
     """Counts ``(2, bins)`` of a signal where ``kind`` is 0 and 1; kind 2 is left out."""
-    position = (signal.float().clamp(0, 1).logit() + _LOGIT_RANGE) * (RANKING_BINS / 2 / _LOGIT_RANGE)
+    position = (signal.float().clamp(0, 1).logit() + _LOGIT_RANGE) * (
+        RANKING_BINS / 2 / _LOGIT_RANGE
+    )
     index = position.clamp_(0, RANKING_BINS - 1).int().add_(kind, alpha=RANKING_BINS)
     return _count(index.clamp_max_(2 * RANKING_BINS), 2 * RANKING_BINS).view(2, -1)
 

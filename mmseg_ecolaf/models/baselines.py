@@ -44,7 +44,9 @@ class EarlyFusion(SensorSegmentor):
         **kwargs: Any,
     ) -> None:
         super().__init__(modalities, **kwargs)
-        parts = resolve_parts(make_template(backbone, neck, decode_head, auxiliary_head), None, from_scratch)
+        parts = resolve_parts(
+            make_template(backbone, neck, decode_head, auxiliary_head), None, from_scratch
+        )
         self.network = Expert(self.modalities.channels, parts, with_default_losses)
         self.corrupt = None if corruption is None else Corrupter(**corruption)
         self._adopt(self.network)

@@ -34,7 +34,9 @@ class Calibrator(BaseModule):
             for parameter in layer.parameters():
                 parameter.zero_()
 
-    def _assess(self, mass: Tensor, conflict: Tensor, trust: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _assess(
+        self, mass: Tensor, conflict: Tensor, trust: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Tempered probabilities, the logit of being right, and the chance that a sensor works."""
         votes = trust.sum(1, keepdim=True).clamp_min(1)
         conflict = (conflict * trust).sum(1, keepdim=True) / votes
@@ -46,7 +48,9 @@ class Calibrator(BaseModule):
         # How far the neighbourhood backs this pixel's classes.
         nearby = avg_pool2d(seen, 7, stride=1, padding=3, count_include_pad=False)
         backing = (seen * nearby).sum(1, keepdim=True)
-        right = top.logit(1e-3) + self.judge(torch.cat([seen, trust, conflict, top, backing], dim=1))
+        right = top.logit(1e-3) + self.judge(
+            torch.cat([seen, trust, conflict, top, backing], dim=1)
+        )
         return probabilities, right, 1 - (1 - trust).prod(1, keepdim=True)
 
     @staticmethod
@@ -60,10 +64,14 @@ class Calibrator(BaseModule):
             probabilities, right, working = self._assess(mass, conflict, trust)
         return self._mass(probabilities, right.sigmoid() * working)
 
-    def loss(self, mass: Tensor, conflict: Tensor, trust: Tensor, label: Tensor, ignore: int) -> Tensor:
+    def loss(
+        self, mass: Tensor, conflict: Tensor, trust: Tensor, label: Tensor, ignore: int
+    ) -> Tensor:
         """For labels ``(N, h, w)`` at the masses' resolution."""
         probabilities, right, working = self._assess(mass, conflict, trust)
-        final = belief.dsmp(self._mass(probabilities, (right.sigmoid() * working).detach()), self.eps)
+        final = belief.dsmp(
+            self._mass(probabilities, (right.sigmoid() * working).detach()), self.eps
+        )
         nll = nll_loss(final.log(), label, ignore_index=ignore, reduction="none")
         correct = (probabilities.max(1).indices == label).float()
         judged = binary_cross_entropy_with_logits(right[:, 0], correct, reduction="none")

@@ -224,7 +224,9 @@ class ECoLaF(SensorSegmentor):
     def _health_loss(self, view: View, gates: ModuleDict) -> Tensor:
         self._lacks_gates = False
         terms = [
-            gates[sensor.name].loss(*self.corrupt(sensor, view.stand_ins(sensor)), view.own_pixels(sensor))
+            gates[sensor.name].loss(
+                *self.corrupt(sensor, view.stand_ins(sensor)), view.own_pixels(sensor)
+            )
             if any(view.recorded(sensor))
             else idle_loss(gates[sensor.name])
             for sensor in self.modalities
@@ -238,7 +240,9 @@ class ECoLaF(SensorSegmentor):
         for sensor in self.modalities:
             expert = self.experts[sensor.name]
             own, features = expert.training_pass(view, sensor)
-            opinions.append(None if features is None else Opinion(expert.decode_head.mass(features)))
+            opinions.append(
+                None if features is None else Opinion(expert.decode_head.mass(features))
+            )
             if self.expert_loss and (opinion := opinions[-1]) is not None:
                 labels = stack_labels(labelled_for(view, sensor))
                 alone = sum(expert.decode_head.loss_by_mass(opinion.mass, labels).values())

@@ -72,7 +72,9 @@ def labelled_for(view: View, sensor: Modality) -> list[SegDataSample]:
     return [
         sample
         if has
-        else SegDataSample(gt_sem_seg=PixelData(data=torch.full_like(sample.gt_sem_seg.data, IGNORE)))
+        else SegDataSample(
+            gt_sem_seg=PixelData(data=torch.full_like(sample.gt_sem_seg.data, IGNORE))
+        )
         for sample, has in zip(view.samples, view.recorded(sensor), strict=True)
     ]
 
@@ -86,7 +88,9 @@ def resolve_parts(template: Parts, override: Parts | None, from_scratch: bool) -
     """Merge as config files do: key by key, unless a dict says ``_delete_=True``."""
     if unknown := set(override or ()) - set(PART_NAMES):
         raise InputError(f"An override may hold {', '.join(PART_NAMES)}; not {sorted(unknown)}.")
-    merged = Config._merge_a_into_b(Config(dict(override or {})).to_dict(), Config(dict(template)).to_dict())
+    merged = Config._merge_a_into_b(
+        Config(dict(override or {})).to_dict(), Config(dict(template)).to_dict()
+    )
     return Config(without_pretrained(merged) if from_scratch else merged)._cfg_dict
 
 

@@ -46,7 +46,9 @@ class Corrupter:
         corrupted, intact = frames.clone(), torch.ones_like(frames[:, :1])
         for index, frame in enumerate(frames):
             if random.random() < self.prob:
-                failed = self._draw(random).apply(frame, FailureContext(sensor, str(random.random())))
+                failed = self._draw(random).apply(
+                    frame, FailureContext(sensor, str(random.random()))
+                )
                 partial = random.random() < 0.4
                 spans = [self._span(n, random) if partial else slice(None) for n in frame.shape[1:]]
                 corrupted[index, :, spans[0], spans[1]] = failed[:, spans[0], spans[1]]
@@ -63,7 +65,9 @@ class HealthGate(BaseModule):
 
     def __init__(self, in_channels: int, channels: int = 16) -> None:
         super().__init__()
-        self.patches = nn.Conv2d(in_channels, channels, 4, stride=4, padding=1, padding_mode="replicate")
+        self.patches = nn.Conv2d(
+            in_channels, channels, 4, stride=4, padding=1, padding_mode="replicate"
+        )
         self.context = nn.Sequential(
             nn.Conv2d(channels, channels, 3, stride=2, padding=1),
             nn.ReLU(),

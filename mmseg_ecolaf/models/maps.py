@@ -33,12 +33,17 @@ def _windows(shape: Sequence[int], crop: Sequence[int], stride: Sequence[int]) -
     spans = []
     for length, size, step in zip(shape, crop, stride, strict=True):
         last = max(length - size, 0)
-        spans.append([(start, min(start + size, length)) for start in (*range(0, last, step), last)])
+        spans.append(
+            [(start, min(start + size, length)) for start in (*range(0, last, step), last)]
+        )
     return product(*spans)
 
 
 def slide(
-    compute: Callable[[Window], Maps], shape: Sequence[int], crop: Sequence[int], stride: Sequence[int]
+    compute: Callable[[Window], Maps],
+    shape: Sequence[int],
+    crop: Sequence[int],
+    stride: Sequence[int],
 ) -> Maps:
     """Average every map over MMSeg's sliding windows, in time linear in the pixels."""
     sums: Maps = {}

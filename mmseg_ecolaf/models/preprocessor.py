@@ -29,7 +29,9 @@ class SensorDataPreProcessor(SegDataPreProcessor):
         size_divisor: int | None = None,
         test_cfg: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(size=size, size_divisor=None if size else size_divisor or 1, test_cfg=test_cfg)
+        super().__init__(
+            size=size, size_divisor=None if size else size_divisor or 1, test_cfg=test_cfg
+        )
         self._non_blocking = True
         self.modalities = Modalities(modalities)
         self.normalize = SensorNormalizer(self.modalities)

@@ -55,7 +55,9 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
         self.modalities = Modalities(modalities)
         self.train_cfg, self.test_cfg = train_cfg, ConfigDict({"mode": "whole", **(test_cfg or {})})
         if unknown := sorted(set(self.test_cfg) - set(_TEST_SETTINGS)):
-            raise InputError(f"test_cfg has no {unknown}. Choose from: {', '.join(_TEST_SETTINGS)}.")
+            raise InputError(
+                f"test_cfg has no {unknown}. Choose from: {', '.join(_TEST_SETTINGS)}."
+            )
         sliding = self.test_cfg["mode"] == "slide" and {"crop_size", "stride"} <= set(self.test_cfg)
         if self.test_cfg["mode"] != "whole" and not sliding:
             raise InputError("test_cfg.mode is 'whole', or 'slide' with `crop_size` and `stride`.")

@@ -61,7 +61,9 @@ class SensorModel(BaseModel):
         for key, value in self.state_dict().items():
             if key not in stored:
                 if set(key.split(".")).isdisjoint((*self.OPTIONAL_PARTS, "num_batches_tracked")):
-                    raise InputError(f"The checkpoint is of another model: it lacks {key}. {_REUSE}")
+                    raise InputError(
+                        f"The checkpoint is of another model: it lacks {key}. {_REUSE}"
+                    )
             elif stored[key].shape != value.shape:
                 raise InputError(
                     f"The checkpoint was made for other classes, channels or layers: {key} is "

@@ -13,7 +13,9 @@ from .maps import store, stored
 class SensorTTAModel(SegTTAModel):
     """Averages probabilities and the other maps over the views; the stock class keeps the last."""
 
-    def merge_preds(self, data_samples_list: Sequence[Sequence[SegDataSample]]) -> list[SegDataSample]:
+    def merge_preds(
+        self, data_samples_list: Sequence[Sequence[SegDataSample]]
+    ) -> list[SegDataSample]:
         merged = []
         for first, *others in data_samples_list:
             sums = stored(first)

@@ -33,7 +33,9 @@ class Scenario:
     seed: int = 0
 
     @classmethod
-    def from_test_cfg(cls, test_cfg: Mapping[str, Any] | None, modalities: Modalities) -> "Scenario":
+    def from_test_cfg(
+        cls, test_cfg: Mapping[str, Any] | None, modalities: Modalities
+    ) -> "Scenario":
         settings = test_cfg or {}
         failure = Failure.parse(settings.get("failure", "zeroed"))
         failed = modalities.select(settings.get("drop_modalities"))

@@ -72,7 +72,9 @@ def _dig(value: Any, *keys: str) -> Any:
     return value
 
 
-def _rows(names: Iterable[str], sources: Iterable[Any], pick: Callable[[Any, str], Any]) -> list[Row]:
+def _rows(
+    names: Iterable[str], sources: Iterable[Any], pick: Callable[[Any, str], Any]
+) -> list[Row]:
     """A row for each distinct name, unless it would be empty."""
     sources = list(sources)
     rows = [(name, [pick(source, name) for source in sources]) for name in dict.fromkeys(names)]
@@ -106,7 +108,9 @@ def _uncertainty_row(scores: Mapping[str, Any]) -> dict[str, Any]:
     return row | {f"AUROC, {text}": _dig(scores, "auroc", key) for key, text in _SIGNALS.items()}
 
 
-def _by_run(title: str, corner: str, values: Mapping[str, Mapping[str, Any]], **style: Any) -> Table:
+def _by_run(
+    title: str, corner: str, values: Mapping[str, Mapping[str, Any]], **style: Any
+) -> Table:
     names = [name for column in values.values() for name in column]
     rows = _rows(names, values.values(), lambda column, name: column.get(name))
     return Table(title, corner, list(values), rows, **style)

@@ -1,0 +1,2 @@
+_base_ = ["./ecolaf_tiny_nyuv2.py"]
+model = dict(fusion=dict(discount=False))
