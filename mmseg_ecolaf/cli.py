@@ -35,17 +35,22 @@ def _check_data(args: argparse.Namespace) -> None:
 
 
 def _predict(args: argparse.Namespace) -> None:
+    from .apis import SensorInferencer
     from .apis.predict import predict_files
 
-    predict_files(
-        args.checkpoint,
-        args.input,
-        args.out,
-        device=args.device,
-        panels=args.panels,
-        arrays=args.arrays,
-        unsure=args.unsure,
-    )
+    test_cfg = {}
+    if args.slide:
+        stride = max(1, args.slide * 7 // 8)
+        test_cfg = {"mode": "slide", "crop_size": (args.slide,) * 2, "stride": (stride, stride)}
+    inferencer = SensorInferencer(args.checkpoint, args.device, test_cfg, args.amp)
+    count = predict_files(inferencer, args.input, args.out, args.panels, args.arrays, args.unsure)
+    print(f"Wrote the results of {count} to {args.out}")
+
+
+def _trials(args: argparse.Namespace) -> None:
+    from .recognition.trials import run_trials
+
+    run_trials(args.configs, args.trials, args.out, args.cfg_options)
 
 
 def _report(args: argparse.Namespace) -> None:
@@ -123,15 +128,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     sub.add_argument("--device", help="default: cuda if there is one")
+    sub.add_argument("--amp", action="store_true", help="run the experts in half precision")
+    sub.add_argument("--slide", type=int, metavar="SIDE", help="work in windows of this size")
     sub.add_argument("--no-panels", dest="panels", action="store_false", help="draw no pictures")
     sub.add_argument("--arrays", action="store_true", help="also save every map, as .npz")
     sub.add_argument(
-        "--unsure", type=float, metavar="U", help="give no label where uncertainty exceeds U"
+        "--unsure", type=float, default=1, metavar="U", help="no label if uncertainty exceeds U"
     )
 
     sub = command("export", "write a checkpoint as one ONNX file, and check it", _export)
     checkpoint(sub)
     sub.add_argument("--out", type=Path, help="default: the checkpoint's name, with .onnx")
+
+    sub = command("trials", "train and test classifiers on Washington's ten trials", _trials)
+    sub.add_argument("configs", nargs="+", type=Path, metavar="CONFIG")
+    sub.add_argument("--trials", nargs="+", default=[*map(str, range(1, 11))], help="default: all")
+    sub.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE")
+    out(sub, "work_dirs/trials")
 
     sub = command("convert-nyuv2", "build the small NYUv2 set from the download", _convert_nyuv2)
     sub.add_argument("labeled", type=Path, help="nyu_depth_v2_labeled.mat")

@@ -123,7 +123,7 @@ class Failure:
             raise InputError(f"Bad severity in '{text}': '{name}' takes {allowed}.")
         if not 0 < severity <= mode.highest:
             raise InputError(
-                f"Bad severity in '{text}': '{name}' takes a number above 0, up to {mode.highest:g}."
+                f"Bad severity in '{text}': '{name}' takes more than 0, up to {mode.highest:g}."
             )
         return cls(name, severity)
 

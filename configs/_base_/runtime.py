@@ -7,6 +7,8 @@ default_hooks = dict(
     setup_check=dict(type="SetupCheckHook"),
     sync_buffers=dict(type="SyncBuffersHook"),
     robustness=dict(type="MissingModalityHook", failures=["zeroed", "removed"]),
+    fold_batch_norm=dict(type="FoldBatchNormHook"),
+    visualization=dict(type="SensorVisualizationHook"),
 )
 visualizer = dict(
     type="SegLocalVisualizer", name="visualizer", vis_backends=[dict(type="LocalVisBackend")]

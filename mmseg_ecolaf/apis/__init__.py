@@ -1,1 +1,5 @@
-"""What users call from Python and from the command line."""
+"""What users call: the inferencer, and the work behind each command."""
+
+from .inferencer import SensorInferencer
+
+__all__ = ["SensorInferencer"]

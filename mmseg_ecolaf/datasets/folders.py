@@ -1,6 +1,7 @@
 """Any dataset whose sensors and labels are files matched by stem."""
 
 from collections.abc import Mapping, Sequence
+from colorsys import hsv_to_rgb
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,8 @@ from mmseg.registry import DATASETS
 
 from ..errors import InputError
 from ..modality import Modalities, Source, from_settings
-from .index import index_folder, read_list
+from .index import complete, index_folder, keep_folds, read_list
 from .labels import LabelFormat, LabelReader
-
-# Neighbouring frames often show one scene, so folds are dealt in runs.
-_RUN = 10
 
 
 @DATASETS.register_module()
@@ -80,12 +78,15 @@ class MultiSensorDataset(BaseSegDataset):
         """The groups, such as a weather, under which a sample is also scored."""
         return []
 
-    def _keep_folds(self, stems: list[str]) -> list[str]:
-        if self.folds is None:
-            return stems
-        count, keep = self.folds["count"], self.folds["keep"]
-        run = max(1, min(_RUN, len(stems) // count))
-        return [stem for i, stem in enumerate(stems) if i // run % count in keep]
+    def _update_palette(self) -> list[Any]:
+        if self._metainfo.get("palette"):
+            return super()._update_palette()
+        # The host would draw random colours, some of them alike.
+        count = len(self._metainfo.get("classes", ()))
+        shades = [
+            (k * 0.618 % 1, (0.75, 0.45)[k % 2], (0.9, 0.98, 0.6)[k % 3]) for k in range(count)
+        ]
+        return [[round(255 * value) for value in hsv_to_rgb(*shade)] for shade in shades]
 
     def survey(self) -> tuple[list[dict[str, Any]], list[str]]:
         """The split's samples, and a message for each file that is missing."""
@@ -106,7 +107,7 @@ class MultiSensorDataset(BaseSegDataset):
                 problems.append(f"Sample '{stem}' has no {what} file: expected {expected}.")
             return found[source].get(stem)
 
-        for stem in self._keep_folds(self._stems(found)):
+        for stem in keep_folds(self._stems(found), self.folds):
             sensors = {}
             for sensor in self.modalities:
                 if not sensor.optional or any(stem in found[source] for source in sensor.files):
@@ -133,14 +134,12 @@ class MultiSensorDataset(BaseSegDataset):
         return samples, problems
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        samples, problems = self.survey()
-        if problems:
-            raise InputError(
-                f"{problems[0]}\nRun `ecolaf check-data CONFIG` to list every missing file "
-                f"({len(problems)} in this split)."
-            )
-        return samples
+        return complete(*self.survey())
+
+    @property
+    def readers(self) -> dict[str, Any]:
+        """What the pipeline needs beside a sample's own entry."""
+        return {"modalities": self.modalities, "read_label": self.read_label}
 
     def get_data_info(self, idx: int) -> dict[str, Any]:
-        info = super().get_data_info(idx)
-        return {**info, "modalities": self.modalities, "read_label": self.read_label}
+        return {**super().get_data_info(idx), **self.readers}

@@ -1,12 +1,17 @@
 """Finding a dataset's files, and matching them by stem."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 from unicodedata import normalize
 
 from ..errors import InputError
 from .decode import EXTENSIONS
+
+# Neighbouring frames often show one scene, so folds are dealt in runs.
+_RUN = 10
+T = TypeVar("T")
 
 
 def _split_extension(name: str) -> tuple[str, str]:
@@ -30,7 +35,8 @@ def index_folder(folder: Path, suffix: str = "", rivals: Iterable[str] = ()) -> 
     Args:
         rivals: The suffixes of other files in this folder. The longest that fits owns a file.
     """
-    rivals, found = list(rivals), {}
+    rivals = list(rivals)
+    found: dict[str, str] = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
@@ -47,20 +53,26 @@ def index_folder(folder: Path, suffix: str = "", rivals: Iterable[str] = ()) -> 
     return found
 
 
-def read_list(path: Path, known: Collection[str], suffixes: Iterable[str]) -> list[str]:
-    """The stems of a split list, in order. A line may also be a file's name."""
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """A text file's non-blank lines, stripped, with their numbers."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except FileNotFoundError:
         raise InputError(
-            f"There is no split list {path}. Check ECOLAF_DATA_ROOT and the dataset's `ann_file`."
+            f"There is no list {path}. Check ECOLAF_DATA_ROOT and the dataset's `ann_file`."
         ) from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    suffixes, stems = [*suffixes, ""], {}
-    for number, line in enumerate(lines, start=1):
-        if not (entry := normalize("NFC", line.strip()).replace("\\", "/").removeprefix("./")):
-            continue
+    stripped = (normalize("NFC", line.strip()) for line in lines)
+    return [(number, line) for number, line in enumerate(stripped, start=1) if line]
+
+
+def read_list(path: Path, known: Collection[str], suffixes: Iterable[str]) -> list[str]:
+    """The stems of a split list, in order. A line may also be a file's name."""
+    suffixes = [*suffixes, ""]
+    stems: dict[str, int] = {}
+    for number, line in read_lines(path):
+        entry = line.replace("\\", "/").removeprefix("./")
         readings = [entry, *filter(None, (stem_of(entry, suffix) for suffix in suffixes))]
         stem = next((reading for reading in readings if reading in known), readings[-1])
         if stems.setdefault(stem, number) != number:
@@ -69,3 +81,21 @@ def read_list(path: Path, known: Collection[str], suffixes: Iterable[str]) -> li
                 "and would count twice. Remove one."
             )
     return list(stems)
+
+
+def keep_folds(items: list[T], folds: Mapping[str, Any] | None) -> list[T]:
+    """Deal the items into ``folds["count"]`` folds, and return those in ``folds["keep"]``."""
+    if folds is None:
+        return items
+    run = max(1, min(_RUN, len(items) // folds["count"]))
+    return [item for i, item in enumerate(items) if i // run % folds["count"] in folds["keep"]]
+
+
+def complete(samples: list[T], problems: list[str]) -> list[T]:
+    """The samples of a survey, unless it found a file missing."""
+    if problems:
+        raise InputError(
+            f"{problems[0]}\nRun `ecolaf check-data CONFIG` to list every missing file "
+            f"({len(problems)} in this split)."
+        )
+    return samples

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import torch
 from mmcv.transforms import BaseTransform
-from mmengine.structures import PixelData
+from mmengine.structures import BaseDataElement, PixelData
 
 from mmseg.registry import TRANSFORMS
 from mmseg.structures import SegDataSample
@@ -25,7 +25,7 @@ Results = dict[str, Any]
 
 @TRANSFORMS.register_module()
 class SensorPaths(BaseTransform):
-    """Accept ``inference_model(model, dict(rgb=..., depth=...))``, which arrives as ``img_path``."""
+    """Accept ``inference_model(model, dict(rgb=...))``, whose dict arrives as ``img_path``."""
 
     def transform(self, results: Results) -> Results:
         inputs = results.pop("img_path")
@@ -60,7 +60,8 @@ class LoadSensors(BaseTransform):
             inputs = {modalities[0].name: inputs}
         arrays = read_sensors(modalities, inputs)
         shape = next(iter(arrays.values())).shape[:2]
-        results["missing_modalities"] = [name for name in modalities.names if name not in arrays]
+        absent = [name for name in modalities.names if name not in arrays]
+        results["missing_modalities"] = absent + results.get("missing_modalities", [])
         results["file_shape"] = shape
         results["columns"] = slice(*(round(share * shape[1]) for share in self.columns))
         return {name: array[:, results["columns"]] for name, array in arrays.items()}
@@ -165,11 +166,16 @@ class PackSensors(BaseTransform):
         "missing_modalities", "input_files",
     )  # fmt: skip
 
-    def transform(self, results: Results) -> Results:
-        meta = {key: results[key] for key in self.META_KEYS if key in results}
-        sample = SegDataSample(metainfo=meta)
+    def labelled(self, results: Results) -> BaseDataElement:
+        """A data sample with the labels, if there are any."""
+        sample = SegDataSample()
         if "gt_seg_map" in results:
             label = np.ascontiguousarray(results["gt_seg_map"])
             sample.gt_sem_seg = PixelData(data=torch.from_numpy(label)[None])
+        return sample
+
+    def transform(self, results: Results) -> Results:
+        sample = self.labelled(results)
+        sample.set_metainfo({key: results[key] for key in self.META_KEYS if key in results})
         planes = np.ascontiguousarray(np.atleast_3d(results["img"]).transpose(2, 0, 1))
         return {"inputs": torch.from_numpy(planes), "data_samples": sample}

@@ -35,7 +35,7 @@ class _ColorTransform(BaseTransform):
 
 @TRANSFORMS.register_module()
 class RandomColorJitter(_ColorTransform):
-    """Change brightness, contrast and saturation by up to ± each share, and hue by ± ``hue`` turns."""
+    """Change brightness, contrast and saturation by up to ± each share, and hue by turns."""
 
     def __init__(
         self,

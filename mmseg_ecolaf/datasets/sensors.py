@@ -140,12 +140,14 @@ def read_sensor(
     return _join(parts, sensor, origins), origins[0]
 
 
-def read_sensors(modalities: Modalities, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def read_sensors(
+    modalities: Modalities, inputs: Mapping[str, Any], decoded: dict[str, np.ndarray] | None = None
+) -> dict[str, np.ndarray]:
     """The sensors that ``inputs`` names, as arrays of one height and width."""
     names = modalities.select(inputs)
     if not names:
         raise InputError(f"A sample needs at least one of: {', '.join(modalities.names)}.")
-    decoded: dict[str, np.ndarray] = {}
+    decoded = decoded or {}
     read = {s: read_sensor(s, inputs[s.name], decoded) for s in modalities if s.name in names}
     reference, other = read[min(read, key=lambda sensor: sensor.enlarge)]
     arrays = {}

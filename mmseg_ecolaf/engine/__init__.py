@@ -2,7 +2,14 @@
 
 from .calibration import CalibrationHook
 from .checkpoint import SensorCheckpointHook
+from .folding import FoldBatchNormHook
 from .sampler import TotalBatchSampler
 from .setup_check import SetupCheckHook
 
-__all__ = ["CalibrationHook", "SensorCheckpointHook", "SetupCheckHook", "TotalBatchSampler"]
+__all__ = [
+    "CalibrationHook",
+    "FoldBatchNormHook",
+    "SensorCheckpointHook",
+    "SetupCheckHook",
+    "TotalBatchSampler",
+]

@@ -13,7 +13,7 @@ from ..models.weights import without_pretrained
 KEY = "ecolaf"
 VERSION = 1
 # Prediction needs none of these, and a loss may name a file of class weights.
-_TRAINING_ONLY = ("loss_decode", "sampler", "auxiliary_head", "train_cfg")
+_TRAINING_ONLY = ("loss_decode", "sampler", "auxiliary_head", "train_cfg", "init_cfg", "compiled")
 
 
 def as_data(value: Any) -> Any:
@@ -34,7 +34,7 @@ def describe(config: Config, metainfo: Mapping[str, Any]) -> dict[str, Any]:
             "version": VERSION,
             "scope": config.get("default_scope", "mmseg"),
             "model": without_pretrained(config.model),
-            "pipeline": config.get("predict_pipeline") or inference_pipeline(config),
+            "pipeline": inference_pipeline(config),
             "classes": list(metainfo["classes"]),
             "palette": metainfo.get("palette"),
             "reduce_zero_label": metainfo.get("reduce_zero_label", False),

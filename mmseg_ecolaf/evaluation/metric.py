@@ -13,6 +13,7 @@ from mmseg.evaluation import IoUMetric
 from mmseg.registry import METRICS
 
 from ..errors import InputError
+from ..files import save_picture
 from .tally import confusion_matrix
 
 
@@ -51,9 +52,8 @@ class SensorIoUMetric(IoUMetric):
         path = Path(self.output_dir, f"{sample['sample_id']}.png")
         if path.resolve() in [Path(file).resolve() for file in sample["input_files"]]:
             raise InputError(f"--out would overwrite the input {path}. Choose another folder.")
-        path.parent.mkdir(parents=True, exist_ok=True)
         labels = predicted.cpu().numpy().reshape(predicted.shape[-2:])
-        label_image(labels, sample.get("reduce_zero_label", False)).save(path)
+        save_picture(label_image(labels, sample.get("reduce_zero_label", False)), path)
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         totals = torch.tensor(results, dtype=torch.float64).sum(0)

@@ -102,10 +102,11 @@ class LateFusion(SensorSegmentor):
     def window_maps(self, view: View, window: Window) -> Maps:
         size = [stop - start for start, stop in window]
         # The trace makes a sample with no sensor left come out uniform.
-        total = view.inputs.new_full((len(view.inputs), self.num_classes, *size), 1e-12)
-        for sensor in self.modalities:
+        total = view.inputs.new_full((view.batch, self.num_classes, *size), 1e-12)
+        presence = view.presence()
+        for index, sensor in enumerate(self.modalities):
             logits = view.ask(sensor, self.experts[sensor.name], window)
             if logits is not None:
-                weight = total.new_tensor(view.present(sensor)).view(-1, 1, 1, 1)
-                total.addcmul_(_probabilities(logits, size, self.align_corners), weight)
+                own = _probabilities(logits, size, self.align_corners)
+                total += own if presence is None else own * presence[:, index, None, None, None]
         return {"probabilities": total / total.sum(1, keepdim=True)}

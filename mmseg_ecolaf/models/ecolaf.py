@@ -1,4 +1,4 @@
-"""ECoLaF: an evidential expert for each sensor, discounted by conflict, fused by Dempster's rule."""
+"""ECoLaF: an evidential expert a sensor, discounted by conflict, fused by Dempster's rule."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -148,7 +148,9 @@ class ECoLaF(SensorSegmentor):
         size = max((opinion.mass.shape[2:] for opinion in given.values()), key=lambda s: s[0])
 
         def align(tensor: Tensor) -> Tensor:
-            return upsample(tensor, size, self.align_corners).expand(batch or -1, -1, -1, -1)
+            return upsample(tensor, size, self.align_corners).expand(
+                -1 if batch is None else batch, -1, -1, -1
+            )
 
         masses = [align(opinion.mass) for opinion in given.values()]
         ones = torch.ones_like(masses[0][:, :1])
@@ -188,7 +190,7 @@ class ECoLaF(SensorSegmentor):
         }
         if self.gates is not None:
             maps["health"] = grow(trust)
-        if self.test_cfg.get("explain"):
+        if self.explains:
             blank = torch.zeros_like(maps["probabilities"])
             own = [
                 blank if o is None else belief.dsmp(grow(o.mass), self.fusion.eps).expand_as(blank)
@@ -211,7 +213,7 @@ class ECoLaF(SensorSegmentor):
             opinions[0] = Opinion(view.inputs.new_ones(1, self.num_classes + 1, 1, 1))
             presence = view.inputs.new_zeros(1, len(opinions))
         size = [stop - start for start, stop in window]
-        return self.decide(opinions, presence, len(view.inputs), size)
+        return self.decide(opinions, presence, view.batch, size)
 
     def loss(self, inputs: Tensor, data_samples: list[SegDataSample]) -> dict[str, Tensor]:
         view, losses = View(inputs, data_samples, self.modalities), {}

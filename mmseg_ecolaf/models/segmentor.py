@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mmengine.config import Config, ConfigDict
+from mmengine.config import Config
 from torch import Tensor
 
 from mmseg.models import BaseSegmentor, EncoderDecoder
@@ -18,16 +18,12 @@ from .maps import Maps
 from .sensor_model import SensorModel
 from .view import View, Window
 
-_TEST_SETTINGS = (
-    "mode", "crop_size", "stride", "drop_modalities", "failure", "failure_seed", "explain"
-)  # fmt: skip
-
 
 def inference_pipeline(config: Config) -> list[dict[str, Any]]:
     """The test pipeline for inputs that have no labels: it keeps the whole frame."""
-    dataset = config.test_dataloader.dataset
-    steps = [dict(s) for s in dataset.pipeline if s["type"] not in ("LoadSensors", "LoadLabels")]
-    return [{"type": "LoadSensors", "modalities": config.model.modalities}, *steps]
+    load = {"type": "LoadSensors", "modalities": config.model.modalities}
+    steps = [s for s in config.test_dataloader.dataset.pipeline if s["type"] != "LoadLabels"]
+    return [load if step["type"] == "LoadSensors" else dict(step) for step in steps]
 
 
 class SensorSegmentor(SensorModel, EncoderDecoder):
@@ -53,15 +49,11 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
         # EncoderDecoder's own constructor would build a single network.
         BaseSegmentor.__init__(self, {**preprocessor, "modalities": modalities}, init_cfg)
         self.modalities = Modalities(modalities)
-        self.train_cfg, self.test_cfg = train_cfg, ConfigDict({"mode": "whole", **(test_cfg or {})})
-        if unknown := sorted(set(self.test_cfg) - set(_TEST_SETTINGS)):
-            raise InputError(
-                f"test_cfg has no {unknown}. Choose from: {', '.join(_TEST_SETTINGS)}."
-            )
+        self.train_cfg = train_cfg
+        self._configure_test({"mode": "whole", **(test_cfg or {})}, "mode", "crop_size", "stride")
         sliding = self.test_cfg["mode"] == "slide" and {"crop_size", "stride"} <= set(self.test_cfg)
         if self.test_cfg["mode"] != "whole" and not sliding:
             raise InputError("test_cfg.mode is 'whole', or 'slide' with `crop_size` and `stride`.")
-        _ = self.scenario  # refuses a wrong sensor or failure before any data is read
 
     def _adopt(self, expert: Expert) -> None:
         """Take on the attributes that stock code reads from a segmentor."""
@@ -82,13 +74,13 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
     def window_maps(self, view: View, window: Window) -> Maps:
         """The maps of one window, at the window's size."""
 
-    def _maps(self, inputs: Tensor, samples: Sequence[SegDataSample]) -> Maps:
-        view, settings = self.test_view(inputs, samples), self.test_cfg
+    def view_maps(self, view: View) -> Maps:
+        settings = self.test_cfg
         if settings["mode"] == "whole":
             return self.window_maps(view, view.whole)
         return maps.slide(
             lambda window: self.window_maps(view, window),
-            inputs.shape[2:],
+            view.inputs.shape[2:],
             settings["crop_size"],
             settings["stride"],
         )
@@ -97,7 +89,7 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
         self, inputs: Tensor, data_samples: list[SegDataSample] | None = None
     ) -> list[SegDataSample]:
         samples = data_samples or [SegDataSample() for _ in inputs]
-        batch = self._maps(inputs, samples)
+        batch = self.view_maps(self.test_view(inputs, samples))
         return [
             maps.store(sample, maps.restore(batch, index, sample.metainfo, self.align_corners))
             for index, sample in enumerate(samples)
@@ -105,7 +97,7 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
 
     def inference(self, inputs: Tensor, batch_img_metas: list[dict[str, Any]]) -> Tensor:
         samples = [SegDataSample(metainfo=meta) for meta in batch_img_metas]
-        return self._maps(inputs, samples)["probabilities"].log()
+        return self.view_maps(self.test_view(inputs, samples))["probabilities"].log()
 
     encode_decode = inference
 

@@ -1,14 +1,17 @@
 """What every multi-sensor model shares, whether it segments or classifies."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mmengine.config import ConfigDict
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
 from ..errors import InputError
 from ..modality import Modalities
+from .maps import Maps
 from .view import Replay, Scenario, View
 
 _REUSE = (
@@ -21,11 +24,28 @@ class SensorModel(BaseModel):
     """Drops sensors as ``test_cfg`` says, replays batches, and refuses foreign checkpoints."""
 
     modalities: Modalities
-    test_cfg: Mapping[str, Any]
+    num_classes: int
+    test_cfg: dict[str, Any]
     # Set by MissingModalityHook for the length of one loop.
     replay: Replay | None = None
     # Names of the parts that a checkpoint may lack, because training can add them.
     OPTIONAL_PARTS: tuple[str, ...] = ()
+
+    def _configure_test(self, test_cfg: Mapping[str, Any] | None, *known: str) -> None:
+        known = (*known, "drop_modalities", "failure", "failure_seed", "explain")
+        self.test_cfg = ConfigDict(test_cfg or {})
+        if unknown := sorted(set(self.test_cfg) - set(known)):
+            raise InputError(f"test_cfg has no {unknown}. Choose from: {', '.join(known)}.")
+        _ = self.scenario  # refuses a wrong sensor or failure before any data is read
+
+    @abstractmethod
+    def view_maps(self, view: View) -> Maps:
+        """Everything that the model predicts for a batch."""
+
+    @property
+    def explains(self) -> bool:
+        """Whether to add each expert's own probabilities. A replay has no use for them."""
+        return bool(self.test_cfg.get("explain")) and not (self.replay and self.replay.scenario)
 
     @property
     def scenario(self) -> Scenario:

@@ -82,7 +82,7 @@ class Replay:
 
     def end_batch(self) -> None:
         """Forget the batch. Constants last one batch more, which bounds them when sizes vary."""
-        self.scenario, self.other_frames, self.views, self.current = None, None, {}, {}
+        self.scenario, self.views, self.current = None, {}, {}
         self._previous_constants, self._constants = self._constants, {}
 
 
@@ -104,6 +104,7 @@ class View:
         self.inputs, self.samples, self.modalities = inputs, samples, modalities
         self.scenario = scenario or Scenario(Failure.parse("zeroed"))
         self.replay = replay or Replay()
+        self.batch = inputs.shape[0]
         self.whole: Window = ((0, inputs.shape[2]), (0, inputs.shape[3]))
         self._frames: dict[str, Tensor] = {}
 
@@ -153,9 +154,9 @@ class View:
         rows, columns = window or self.whole
         return self._frames[sensor.name][..., slice(*rows), slice(*columns)]
 
-    def stand_ins(self, sensor: Modality, window: Window | None = None) -> Tensor:
+    def stand_ins(self, sensor: Modality) -> Tensor:
         """Like :meth:`frames`, but a gap holds another sample, so batch norm sees real data."""
-        frames, recorded = self.frames(sensor, window), self.recorded(sensor)
+        frames, recorded = self.frames(sensor), self.recorded(sensor)
         if all(recorded) or not any(recorded):
             return frames
         real = [index for index, has in enumerate(recorded) if has]
@@ -170,10 +171,16 @@ class View:
         """
         if not any(self.present(sensor)):
             return None
+        return self.answer(sensor, expert, window)
+
+    def answer(
+        self, sensor: Modality, expert: Callable[[Tensor], T], window: Window | None = None
+    ) -> T:
+        """Like :meth:`ask`, for a network that cannot leave a sensor out and gets zeros instead."""
         window = window or self.whole
         failure = self.scenario.failure if sensor.name in self.scenario.failed else None
         padded = any(self.samples[0].get("img_padding_size", ()))
-        if failure is not None and failure.constant and not padded:
+        if failure is not None and failure.constant and not padded and all(self.recorded(sensor)):
             size = tuple(stop - start for start, stop in window)
             blank = self.inputs.new_zeros(sensor.channels, *size)
             context = FailureContext(sensor, "")
@@ -182,5 +189,5 @@ class View:
             )
         key = (sensor.name, failure, window)
         if key not in self.replay.current:
-            self.replay.current[key] = expert(self.stand_ins(sensor, window))
+            self.replay.current[key] = expert(self.frames(sensor, window))
         return self.replay.current[key]

@@ -28,7 +28,7 @@ _SIGNALS = {
 
 
 class Table(NamedTuple):
-    """``summary`` rows follow the ordinary ``rows``. ``chart`` suggests drawing the rows as bars."""
+    """``summary`` rows follow the ordinary ``rows``. ``chart`` suggests bars for the rows."""
 
     title: str
     corner: str
@@ -52,7 +52,8 @@ def setting(report: Report) -> str:
     size = report["resolution"]
     at = "varying sizes" if isinstance(size, str) else " x ".join(map(str, reversed(size)))
     absent = f"; absent classes: {report['absent_classes']}" if report["metric"] == "mIoU" else ""
-    return f"{report['dataset']}, split '{report['split']}', {report['samples']} samples at {at}{absent}"
+    data = f"{report['dataset']}, split '{report['split']}'"
+    return f"{data}, {report['samples']} samples at {at}{absent}"
 
 
 def check_comparable(runs: Runs) -> None:

@@ -1,1 +1,5 @@
-"""Pictures."""
+"""Pictures of sensors and predictions."""
+
+from .hook import SensorVisualizationHook
+
+__all__ = ["SensorVisualizationHook"]

@@ -1,0 +1,156 @@
+"""``ecolaf export``: one ONNX file, from raw sensor values to the fused prediction."""
+
+import json
+import math
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from mmengine.config import Config
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..files import atomic_path
+from ..modality import Modalities, Modality
+from ..models.sensor_model import SensorModel
+from ..models.view import View, Window
+from .restore import restore_model
+
+PRESENCE = "presence"
+LEAST_AGREEMENT = 0.999
+# (batch, height, width): traced at the first, and checked at the second.
+_SHAPES = ((2, 160, 224), (1, 128, 192))
+T = TypeVar("T")
+
+
+class _GraphView(View):
+    """A batch whose absent sensors are told by a tensor, so that one graph serves every subset."""
+
+    def __init__(self, inputs: Tensor, modalities: Modalities, presence: Tensor) -> None:
+        super().__init__(inputs, (), modalities)
+        self._presence = presence
+
+    def presence(self) -> Tensor:
+        return self._presence
+
+    def frames(self, sensor: Modality, window: Window | None = None) -> Tensor:
+        present = self._presence[:, self.modalities.index(sensor), None, None, None] > 0
+        return self.inputs[:, self.modalities.span(sensor)].where(present, 0)
+
+    def answer(
+        self, sensor: Modality, expert: Callable[[Tensor], T], window: Window | None = None
+    ) -> T:
+        return expert(self.frames(sensor))
+
+    ask = answer
+
+
+def _filled(sensor: Modality, values: Tensor) -> Tensor:
+    """Holes take the mean, as they do when a file is read."""
+    if sensor.nodata is None:
+        return values
+    measured = values.isfinite()
+    if not math.isnan(sensor.nodata):
+        measured = measured & (values != sensor.nodata)
+    return values.where(
+        measured, values.new_tensor(sensor.mean).view(-1, 1, 1) * (sensor.scale or 1)
+    )
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: SensorModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, sensors: list[Tensor], presence: Tensor) -> dict[str, Tensor]:
+        modalities = self.model.modalities
+        stacked = torch.cat([_filled(*pair) for pair in zip(modalities, sensors, strict=True)], 1)
+        inputs = self.model.data_preprocessor.normalize(stacked)
+        maps = self.model.view_maps(_GraphView(inputs, modalities, presence))
+        return {"labels": maps["probabilities"].argmax(1), **maps}
+
+
+def _example(modalities: Modalities, shape: tuple[int, int, int]) -> tuple[list[Tensor], Tensor]:
+    """Smooth random scenes around each sensor's mean, with every sensor present."""
+    generator, sensors = torch.Generator().manual_seed(0), []
+    for sensor in modalities:
+        coarse = torch.randn(shape[0], sensor.channels, 6, 6, generator=generator)
+        scene = nn.functional.interpolate(coarse, shape[1:], mode="bicubic")
+        scene += 0.1 * torch.randn(scene.shape, generator=generator)
+        mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (sensor.mean, sensor.std))
+        sensors.append((scene * std + mean) * (sensor.scale or 1))
+    return sensors, torch.ones(shape[0], len(modalities))
+
+
+def _agreement(graph: _Graph, path: Path, shape: tuple[int, int, int]) -> float:
+    """The least share of equal labels: with all sensors, and with each one alone."""
+    from onnxruntime import InferenceSession
+
+    session = InferenceSession(path, providers=["CPUExecutionProvider"])
+    modalities = graph.model.modalities
+    sensors, everything = _example(modalities, shape)
+    shares = []
+    for presence in (everything, *torch.eye(len(modalities))[:, None]):
+        feed = zip((*modalities.names, PRESENCE), (*sensors, presence), strict=True)
+        (labels,) = session.run(["labels"], {name: tensor.numpy() for name, tensor in feed})
+        shares.append(float((labels == graph(sensors, presence)["labels"].numpy()).mean()))
+    return min(shares)
+
+
+def _write(graph: _Graph, description: Config, shape: tuple[int, int, int], path: Path) -> None:
+    names = graph.model.modalities.names
+    example = _example(graph.model.modalities, shape)
+    outputs = list(graph(*example))
+    if taken := set(names) & {PRESENCE, *outputs}:
+        raise InputError(f"The ONNX file needs the name {sorted(taken)}. Rename that sensor.")
+    axes: dict[int, Any] = {0: "batch"}
+    if description.scope == "mmseg":
+        axes |= {2: "height", 3: "width"}
+    try:
+        program = torch.onnx.export(
+            graph,
+            example,
+            dynamo=True,
+            dynamic_shapes=([axes] * len(names), {0: "batch"}),
+            input_names=[*names, PRESENCE],
+            output_names=outputs,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(
+            f"A layer of this model has no ONNX form at a dynamic size ({cause}). "
+            "Choose another backbone or head."
+        ) from None
+    assert program is not None
+    facts = {"sensors": names, "classes": description.classes}
+    program.model.metadata_props.update({key: json.dumps(v) for key, v in facts.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this machine
+    program.save(path, external_data=False)
+
+
+@torch.no_grad()
+def export_onnx(checkpoint: Path, out: Path) -> float:
+    """Write ``out``, and return the least share of labels on which it agrees with PyTorch."""
+    if not all(map(find_spec, ("onnxruntime", "onnxscript"))):
+        raise InputError("Export needs more packages: pip install onnx onnxruntime onnxscript")
+    if out.resolve() == checkpoint.resolve():
+        raise InputError(f"--out would overwrite the checkpoint {out}. Choose another name.")
+    model, description = restore_model(checkpoint)
+    model.test_cfg.update(mode="whole", explain=False)
+    graph, shapes = _Graph(model).eval(), _SHAPES
+    if description.scope != "mmseg":  # a classifier sees one size
+        side = next(step["side"] for step in description.pipeline if "side" in step)
+        shapes = ((2, side, side), (1, side, side))
+    with atomic_path(out) as scratch:
+        _write(graph, description, shapes[0], scratch)
+        agreement = _agreement(graph, scratch, shapes[1])
+        if agreement < LEAST_AGREEMENT:
+            raise InputError(
+                f"ONNX Runtime agrees with PyTorch on only {agreement:.2%} of labels, so nothing "
+                "was written. A layer exports wrongly: choose another backbone or head."
+            )
+    return agreement

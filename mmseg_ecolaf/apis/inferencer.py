@@ -1,0 +1,120 @@
+"""Prediction from Python."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.dataset import Compose
+from mmengine.device import get_device
+from mmengine.infer import BaseInferencer
+from mmengine.structures import BaseDataElement
+from PIL import Image
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..models.folding import fold_batch_norm
+from ..visualization.panel import panel, seen_frames, sensor_row
+from ..visualization.sheet import sheet
+from .restore import restore_model
+from .results import as_arrays, is_segmentation, labels_of, uncertainty_of
+
+# A prediction, and thumbnails of its sensors if a panel is wanted.
+Outcome = tuple[BaseDataElement, dict[str, Tensor]]
+
+
+class SensorInferencer(BaseInferencer):
+    """Runs a checkpoint on paths or arrays, given by sensor: ``dict(rgb="a.png", depth=array)``.
+
+    Args:
+        weights: A checkpoint. It describes its own model, so no config is needed.
+        device: By default, a GPU if there is one.
+        test_cfg: Changes to ``model.test_cfg``, such as slide inference. ``explain=False`` skips
+            the sensors' own predictions.
+        amp: Run the experts in half precision. The fusion stays in float32.
+    """
+
+    def __init__(
+        self,
+        weights: str | Path,
+        device: str | None = None,
+        test_cfg: Mapping[str, Any] | None = None,
+        amp: bool = False,
+    ) -> None:
+        try:
+            self.device = torch.empty(0, device=device or get_device()).device
+        except (RuntimeError, AssertionError):
+            raise InputError(f"There is no device '{device}' here. Try 'cpu'.") from None
+        self.amp = amp
+        self.model, description = restore_model(weights, {"explain": True, **(test_cfg or {})})
+        self.classes: list[str] = description.classes
+        super().__init__(description, scope=description.scope, show_progress=False)
+
+    def _init_model(self, cfg: Config, weights: None, device: str) -> nn.Module:
+        self.model.to(self.device)
+        fold_batch_norm(
+            self.model, torch.get_autocast_dtype(self.device.type) if self.amp else None
+        )
+        return self.model
+
+    def _init_pipeline(self, cfg: Config) -> Any:
+        steps = Compose(cfg.pipeline)
+        return lambda inputs: steps({"sensor_inputs": inputs})
+
+    def __call__(
+        self,
+        inputs: Any,
+        return_datasamples: bool = False,
+        batch_size: int = 1,
+        return_vis: bool = False,
+    ) -> Any:
+        """Predict one sample, or a list of them. A list gives a list of results.
+
+        Args:
+            return_datasamples: Return the host's data samples instead of dicts of arrays.
+            batch_size: The samples of a batch must be of one size.
+            return_vis: Add each sample's panel, as ``visualization``.
+        """
+        many = isinstance(inputs, list | tuple)
+        results = []
+        for batch in self.preprocess(inputs if many else [inputs], batch_size):
+            outcomes = self.forward(batch, return_vis)
+            pictures = self.visualize(inputs, outcomes) if return_vis else []
+            results += self.postprocess(outcomes, pictures, return_datasamples)
+        return results if many else results[0]
+
+    @torch.no_grad()
+    def forward(self, inputs: dict[str, Any], draw: bool = False) -> list[Outcome]:
+        batch = self.model.data_preprocessor(inputs, False)
+        with torch.autocast(self.device.type, enabled=self.amp):
+            samples = self.model(**batch, mode="predict")
+        frames = seen_frames(self.model, batch) if draw else [{}] * len(samples)
+        return list(zip(samples, frames, strict=True))
+
+    def draw(self, outcome: Outcome) -> Image.Image:
+        sample, frames = outcome
+        if is_segmentation(sample):
+            return panel(self.model.modalities, frames, sample, self.cfg)
+        name, doubt = self.classes[int(labels_of(sample))], float(uncertainty_of(sample))
+        verdict = (f"{name}, uncertainty {doubt:.2f}", (255, 255, 255))
+        return sheet([sensor_row(self.model.modalities, frames)], [verdict])
+
+    def visualize(self, inputs: Any, preds: Sequence[Outcome]) -> list[np.ndarray]:
+        return [np.asarray(self.draw(outcome)) for outcome in preds]
+
+    def postprocess(
+        self, preds: Sequence[Outcome], visualization: list[np.ndarray], return_datasample: bool
+    ) -> list[Any]:
+        samples = [sample for sample, _ in preds]
+        names = self.model.modalities.names
+        results: list[Any] = (
+            samples if return_datasample else [as_arrays(s, names) for s in samples]
+        )
+        for result, picture in zip(results, visualization, strict=False):
+            if return_datasample:
+                result.visualization = picture
+            else:
+                result["visualization"] = picture
+        return results

@@ -1,0 +1,21 @@
+"""Work on files in threads: decoders and encoders release the interpreter's lock."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+A, B = TypeVar("A"), TypeVar("B")
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+def ahead(function: Callable[[A], B], items: Iterable[A]) -> Iterator[Future[B]]:
+    """Each item's result, in order. Only a few are held at once, so memory stays flat."""
+    pending: deque[Future[B]] = deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > THREADS:
+                yield pending.popleft()
+        yield from pending

@@ -1,0 +1,52 @@
+"""``--show-dir`` and ``--show``."""
+
+import re
+from typing import Any
+
+import numpy as np
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from mmseg.registry import HOOKS
+
+from ..models.sensor_model import unwrap
+from .panel import panel, seen_frames
+
+
+@HOOKS.register_module()
+class SensorVisualizationHook(Hook):
+    """Draws a panel for each test sample, from the batch itself and so without needing RGB.
+
+    Args:
+        draw: Set by ``--show-dir`` and ``--show``.
+        interval: Draw every so many batches.
+        show: Open a window for ``wait_time`` seconds, instead of saving.
+    """
+
+    def __init__(
+        self, draw: bool = False, interval: int = 1, show: bool = False, wait_time: float = 0.0
+    ) -> None:
+        self.draw, self.interval, self.show, self.wait_time = draw, interval, show, wait_time
+
+    def before_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if self.draw:
+            unwrap(runner.model).test_cfg["explain"] = batch_idx % self.interval == 0
+
+    def after_test_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
+        if not self.draw or batch_idx % self.interval:
+            return
+        model, visualizer = unwrap(runner.model), runner.visualizer
+        if isinstance(data_batch["inputs"][0], list | tuple):  # TTA: show the first view
+            data_batch = {key: views[0] for key, views in data_batch.items()}
+        frames = seen_frames(model, model.data_preprocessor(data_batch, False))
+        for seen, sample in zip(frames, outputs, strict=True):
+            picture = np.asarray(panel(model.modalities, seen, sample, visualizer.dataset_meta))
+            name = f"{sample.sample_idx:05d}_" + re.sub(r"[^\w.-]", "_", sample.sample_id)[-100:]
+            if self.show:
+                visualizer.show(picture, win_name=name, wait_time=self.wait_time)
+            elif runner.rank == 0:
+                visualizer.add_image(name, picture)
+            else:  # the visualiser itself draws on rank 0 alone
+                visualizer.get_backend("LocalVisBackend").add_image(name, picture)
