@@ -35,6 +35,8 @@ class _GraphView(View):
     def presence(self) -> Tensor:
         return self._presence
 
+    full_presence = presence
+
     def frames(self, sensor: Modality, window: Window | None = None) -> Tensor:
         present = self._presence[:, self.modalities.index(sensor), None, None, None] > 0
         return self.inputs[:, self.modalities.span(sensor)].where(present, 0)

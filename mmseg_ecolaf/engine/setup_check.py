@@ -26,7 +26,7 @@ class SetupCheckHook(Hook):
         if len(classes) != model.num_classes:
             raise InputError(
                 f"The dataset has {len(classes)} classes, but the model has {model.num_classes}. "
-                f"Set the head's `num_classes` to {len(classes)}."
+                f"Set `num_classes` in the config's model to {len(classes)}."
             )
         declared = _layout(getattr(dataset, "modalities", model.modalities))
         if declared != _layout(model.modalities):

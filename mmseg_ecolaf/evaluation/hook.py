@@ -33,6 +33,16 @@ def _first_view(value: Any) -> Any:
     return value[0] if isinstance(value, list) else value
 
 
+def _prediction(sample: BaseDataElement) -> Prediction:
+    names = [name for name in ("ignorance", "uncertainty", "conflict") if name in sample]
+    return Prediction(
+        sample.seg_logits.data.flatten(1),
+        sample.pred_sem_seg.data.flatten(),
+        sample.gt_sem_seg.data.flatten(),
+        {name: sample.get(name).data.mean(0).flatten() for name in names},
+    )
+
+
 @HOOKS.register_module()
 class MissingModalityHook(Hook):
     """Scores every subset of sensors under each failure, and writes ``robustness.json``.
@@ -59,21 +69,14 @@ class MissingModalityHook(Hook):
         self.failures = [Failure.parse(text) for text in listed]
         self.subsets, self.validate = subsets, validate
 
-    def read(self, sample: BaseDataElement) -> Prediction:
-        """What to score of one output."""
-        names = [name for name in ("ignorance", "uncertainty", "conflict") if name in sample]
-        return Prediction(
-            sample.seg_logits.data.flatten(1),
-            sample.pred_sem_seg.data.flatten(),
-            sample.gt_sem_seg.data.flatten(),
-            {name: sample.get(name).data.mean(0).flatten() for name in names},
-        )
-
     def score(self, tally: Tally) -> dict[str, Any]:
         """A subset's entry in the report. It holds ``METRIC``."""
         confusion = tally.sums["confusion"]
         iou = {"mIoU": mean_iou(confusion, self.absent), "IoU": class_iou(confusion).tolist()}
         return {**iou, **tally.summary()}
+
+    def save(self, report: record.Report, folder: Path) -> None:
+        record.write(report, folder / record.FILE_NAME)
 
     def _plan(self, runner: Runner) -> None:
         self.model = unwrap(runner.model)
@@ -112,18 +115,19 @@ class MissingModalityHook(Hook):
         rank, ranks = get_dist_info()
         count = max(0, len(range(rank, len(self.dataset), ranks)) - self.seen)
         self.seen += len(outputs)
-        self._tally(self.own, outputs[:count])
+        self.tally(self.own, outputs[:count])
         for scenario in (s for scenarios in self.plan.values() for s in scenarios if s != self.own):
             self.replay.scenario = scenario
             with autocast(enabled=self.loop.fp16):
                 replayed = runner.model.test_step(batch)
-            self._tally(scenario, replayed[:count])
+            self.tally(scenario, replayed[:count])
             del replayed  # before the next is computed
         self.replay.end_batch()
 
-    def _tally(self, scenario: Scenario, samples: Sequence[BaseDataElement]) -> None:
+    def tally(self, scenario: Scenario, samples: Sequence[BaseDataElement]) -> None:
+        """Add a batch's outputs to the scenario's sums."""
         for sample in samples:
-            confusion = self.tallies[scenario].update(self.read(sample), self.ignore)
+            confusion = self.tallies[scenario].update(_prediction(sample), self.ignore)
             if "health" in sample and scenario.failed and not scenario.failure.removes:
                 self.tallies[scenario.failure].add("health", self._health(scenario, sample))
             if scenario == self.own:
@@ -206,7 +210,7 @@ class MissingModalityHook(Hook):
         if runner.rank == 0 and stage == "test":
             # The copy beside the log survives the next test run in this work_dir.
             for folder in (runner.log_dir, runner.work_dir):
-                record.write(report, Path(folder, record.FILE_NAME))
+                self.save(report, Path(folder))
 
     def before_test_epoch(self, runner: Runner) -> None:
         self._start(runner, runner.test_loop)

@@ -117,12 +117,15 @@ class View:
         removed = self.scenario.failure.removes and sensor.name in self.scenario.failed
         return [recorded and not removed for recorded in self.recorded(sensor)]
 
-    def presence(self) -> Tensor | None:
-        """``(N, M)`` of 0 and 1, or None if no expert that runs lacks a sample."""
+    def full_presence(self) -> Tensor:
+        """:meth:`present` as ``(N, M)`` of 0 and 1."""
         rows = [self.present(sensor) for sensor in self.modalities]
-        if all(all(row) or not any(row) for row in rows):
-            return None
         return torch.tensor(rows, dtype=torch.float32).T.to(self.inputs.device, non_blocking=True)
+
+    def presence(self) -> Tensor | None:
+        """The same, or None if no expert that runs lacks a sample."""
+        mixed = any(len(set(self.present(sensor))) > 1 for sensor in self.modalities)
+        return self.full_presence() if mixed else None
 
     def own_pixels(self, sensor: Modality) -> Tensor:
         """``(N, 1, H, W)``: 1 where the sensor recorded something, 0 on padding and gaps."""

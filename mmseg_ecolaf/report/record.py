@@ -82,6 +82,10 @@ def _check(report: Report) -> None:
         for scores in entry["subsets"].values():
             numbers += [scores[key] for key in (report["metric"], "ece", "nll", "brier")]
             numbers += [*scores["auroc"].values(), *scores.get("IoU", ())]
+            numbers += [
+                value for key, value in scores.items() if key.startswith(("mean", "unseen"))
+            ]
+            numbers += scores.get("coverage", {}).values()
     if not numbers or not all(isinstance(number, int | float | None) for number in numbers):
         raise TypeError("a score is missing or is not a number")
 

@@ -1,12 +1,12 @@
 """Reports as tables, whatever the output format."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import InputError
 from .record import Report
 
-Row = tuple[str, list[float | None]]
+Row = tuple[str, Sequence[float | None]]
 Runs = Mapping[str, Report]
 
 _MUST_MATCH = {
@@ -24,6 +24,11 @@ _SIGNALS = {
     "ignorance": "m(Ω)",
     "conflict": "conflict",
     "top_probability": "top probability",
+}
+_NOVELTY = {
+    "mean_uncertainty": "mean uncertainty, known classes",
+    "unseen_uncertainty": "mean uncertainty, unseen classes",
+    "unseen_auroc": "AUROC, unseen classes",
 }
 
 
@@ -97,7 +102,7 @@ def subset_table(title: str, entries: Mapping[str, Any], metric: str) -> Table:
     return Table(title, "surviving sensors", list(entries), rows, summary, chart=True)
 
 
-def _fullest(report: Report) -> dict[str, Any]:
+def fullest(report: Report) -> dict[str, Any]:
     """The scores with all sensors, or none if the run dropped some."""
     everything = "+".join(report["sensors"])
     found = (_dig(entry, "subsets", everything) for entry in report["failures"].values())
@@ -106,7 +111,8 @@ def _fullest(report: Report) -> dict[str, Any]:
 
 def _uncertainty_row(scores: Mapping[str, Any]) -> dict[str, Any]:
     row = {"ECE": scores.get("ece"), "NLL": scores.get("nll"), "Brier": scores.get("brier")}
-    return row | {f"AUROC, {text}": _dig(scores, "auroc", key) for key, text in _SIGNALS.items()}
+    row |= {f"AUROC, {text}": _dig(scores, "auroc", key) for key, text in _SIGNALS.items()}
+    return row | {text: scores.get(key) for key, text in _NOVELTY.items()}
 
 
 def _by_run(
@@ -133,8 +139,13 @@ def overview(runs: Runs) -> list[Table]:
         table(
             "Uncertainty with all sensors",
             "score",
-            lambda run: _uncertainty_row(_fullest(run)),
+            lambda run: _uncertainty_row(fullest(run)),
             digits=3,
+        ),
+        table(
+            "Accuracy (%) when uncertain samples are deferred",
+            "answered (%)",
+            lambda run: fullest(run).get("coverage", {}),
         ),
         table(
             "AUROC of health at finding failed pixels",

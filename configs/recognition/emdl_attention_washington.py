@@ -1,0 +1,2 @@
+_base_ = ["./emdl_concat_washington.py"]
+model = dict(join="attention_add")

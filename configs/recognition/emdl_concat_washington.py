@@ -1,0 +1,2 @@
+_base_ = ["./_base_/joint.py"]
+model = dict(type="JointClassifier", join="concat", head=dict(type="SoftmaxHead"))

@@ -1,0 +1,5 @@
+_base_ = ["./_base_/emdl.py"]
+modalities = [_base_.modalities[0]]
+model = dict(type="JointClassifier", modalities=modalities, head=dict(type="SoftmaxHead"))
+train_dataloader = dict(dataset=dict(modalities=modalities))
+test_dataloader = dict(dataset=dict(modalities=modalities))

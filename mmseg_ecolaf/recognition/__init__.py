@@ -1,0 +1,35 @@
+"""EMDL (Gour and Patil, 2025): evidential RGB-D object recognition on MMPreTrain.
+
+Importing this package registers its components, and those it shares with segmentation, in
+MMPreTrain's registries.
+"""
+
+from .. import datasets, engine
+from .classifiers import EvidentialLateClassifier, JointClassifier
+from .evaluation import KnownAccuracy, RecognitionReportHook
+from .heads import DirichletHead, SoftmaxHead
+from .stages import StagedTrainingHook
+from .streams import AlexNetNeck
+from .transforms import EncodeCropHHA, FitSquare, PackObject
+from .washington import WashingtonRGBDDataset
+
+from mmpretrain.registry import HOOKS, TRANSFORMS  # isort: skip
+
+TRANSFORMS.register_module(module=datasets.LoadSensors)
+for _hook in (engine.FoldBatchNormHook, engine.SensorCheckpointHook, engine.SetupCheckHook):
+    HOOKS.register_module(module=_hook)
+
+__all__ = [
+    "AlexNetNeck",
+    "DirichletHead",
+    "EncodeCropHHA",
+    "EvidentialLateClassifier",
+    "FitSquare",
+    "JointClassifier",
+    "KnownAccuracy",
+    "PackObject",
+    "RecognitionReportHook",
+    "SoftmaxHead",
+    "StagedTrainingHook",
+    "WashingtonRGBDDataset",
+]

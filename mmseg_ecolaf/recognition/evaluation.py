@@ -1,0 +1,87 @@
+"""Accuracy under sensor failures, and what the uncertainty is good for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.structures import BaseDataElement
+from torch import Tensor
+
+from mmpretrain.evaluation import Accuracy
+from mmpretrain.registry import HOOKS, METRICS
+
+from ..belief.loss import PROBABILITY_FLOOR
+from ..evaluation import MissingModalityHook
+from ..evaluation.tally import Prediction, Tally, auroc, ranking_histogram
+from ..models.view import Scenario
+from ..report.record import Report
+from .pictures import draw_confusion, draw_coverage
+from .washington import UNSEEN
+
+COVERAGES = range(100, 0, -10)
+
+
+def accuracy_by_coverage(histogram: Tensor) -> dict[str, float]:
+    """Accuracy in percent on the least uncertain share of samples, which is in percent too.
+
+    Args:
+        histogram: ``(2, bins)`` counts of right and of wrong samples by rising uncertainty.
+    """
+    right, counts = histogram[0].double(), histogram.sum(0).double()
+    accuracies = {}
+    for coverage in COVERAGES:
+        kept = counts.sum() * coverage / 100
+        share = ((kept - counts.cumsum(0) + counts) / counts.clamp_min(1)).clamp(0, 1)
+        accuracies[str(coverage)] = (100 * (right * share).sum() / kept).item()
+    return accuracies
+
+
+@METRICS.register_module()
+class KnownAccuracy(Accuracy):
+    """The stock metric, on the classes that were trained on."""
+
+    def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, Any]:
+        return super().compute_metrics([r for r in results if r["gt_label"] != UNSEEN])
+
+
+@HOOKS.register_module()
+class RecognitionReportHook(MissingModalityHook):
+    """``MissingModalityHook`` for classifiers. It also draws two pictures beside the report."""
+
+    METRIC = "accuracy"
+
+    def tally(self, scenario: Scenario, samples: Sequence[BaseDataElement]) -> None:
+        if not samples:
+            return
+        logs = (
+            torch.stack([s.pred_score for s in samples], dim=1).clamp_min(PROBABILITY_FLOOR).log()
+        )
+        predicted, label, uncertainty = (
+            torch.cat([sample.get(name).cpu() for sample in samples])
+            for name in ("pred_label", "gt_label", "uncertainty")
+        )
+        tally, unseen = self.tallies[scenario], (label == UNSEEN).int()
+        tally.update(Prediction(logs, predicted, label, {"uncertainty": uncertainty}), UNSEEN)
+        tally.add("novelty", ranking_histogram(uncertainty, unseen))
+        tally.add("uncertainty", torch.bincount(unseen, uncertainty.double(), minlength=2))
+        self.shapes.add(tuple(samples[0].ori_shape))
+
+    def score(self, tally: Tally) -> dict[str, Any]:
+        known, unseen = (tally.sums["uncertainty"] / tally.sums["novelty"].sum(1)).tolist()
+        return {
+            **tally.summary(),
+            "mean_uncertainty": known,
+            "unseen_uncertainty": unseen,
+            "unseen_auroc": auroc(tally.sums["novelty"]),
+            "coverage": accuracy_by_coverage(tally.sums["auroc/uncertainty"]),
+        }
+
+    def save(self, report: Report, folder: Path) -> None:
+        # The plain run: all sensors, or those that `drop_modalities` leaves.
+        label, entry = next(iter(report["failures"].items()))
+        subset = max(entry["subsets"], key=len)
+        confusion = entry["subsets"][subset]["confusion"]
+        draw_confusion(confusion, report["classes"], subset, folder / "confusion.png")
+        draw_coverage(entry["subsets"], label, folder / "coverage.png")
+        super().save(report, folder)
