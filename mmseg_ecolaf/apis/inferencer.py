@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.config import Config
-from mmengine.dataset import Compose
+from mmengine.dataset import Compose, pseudo_collate
 from mmengine.device import get_device
 from mmengine.infer import BaseInferencer
 from mmengine.structures import BaseDataElement
@@ -62,6 +62,9 @@ class SensorInferencer(BaseInferencer):
     def _init_pipeline(self, cfg: Config) -> Any:
         steps = Compose(cfg.pipeline)
         return lambda inputs: steps({"sensor_inputs": inputs})
+
+    def _init_collate(self, cfg: Config) -> Any:
+        return pseudo_collate
 
     def __call__(
         self,

@@ -53,12 +53,17 @@ def _normals(
     disparity: np.ndarray, u: np.ndarray, v: np.ndarray, settings: HHASettings
 ) -> np.ndarray:
     """Unit normals ``(3, H, W)`` that face the camera. On a plane, 1 / z is linear in the pixel."""
-    smooth = cv2.GaussianBlur(disparity, (0, 0), settings.smoothing)
+    # An odd reflection continues a plane, so that the border keeps its slope.
+    margin = math.ceil(3 * settings.smoothing) + 1
+    padded = np.pad(disparity, margin, "reflect", reflect_type="odd")
+    smooth = cv2.GaussianBlur(padded, (2 * margin - 1,) * 2, settings.smoothing)
+    inner = (slice(margin, -margin),) * 2
     normals = np.empty((3, *disparity.shape), np.float32)
     for axis in (0, 1):
-        cv2.Sobel(smooth, cv2.CV_32F, 1 - axis, axis, normals[axis], scale=-settings.focal / 8)
-    normals[2] = -(smooth + normals[0] * u + normals[1] * v)
-    normals /= np.sqrt(np.einsum("chw,chw->hw", normals, normals))
+        slope = cv2.Sobel(smooth, cv2.CV_32F, 1 - axis, axis, scale=-settings.focal / 8)
+        normals[axis] = slope[inner]
+    normals[2] = -(smooth[inner] + normals[0] * u + normals[1] * v)
+    normals /= np.sqrt(np.einsum("chw,chw->hw", normals, normals)) + 1e-12
     return normals
 
 

@@ -1,9 +1,11 @@
 """The last step of the robust recipe: honest probabilities, and an Ω that means something."""
 
+import math
+
 import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, nll_loss
+from torch.nn.functional import binary_cross_entropy_with_logits, nll_loss
 
 from .. import belief
 from ..belief.loss import PROBABILITY_FLOOR
@@ -16,59 +18,47 @@ class Calibrator(BaseModule):
     trained on, so ``CalibrationHook`` fits these few weights on others; the optimiser skips them.
     """
 
-    def __init__(self, classes: int, sensors: int, eps: float, channels: int = 16) -> None:
+    def __init__(self, sensors: int, eps: float) -> None:
         super().__init__()
         self.eps = eps
-        self.sharpness = nn.Conv2d(sensors + 1, 1, 1)
-        self.judge = nn.Sequential(
-            nn.Conv2d(classes + sensors + 3, channels, 1), nn.ReLU(), nn.Conv2d(channels, 1, 1)
-        )
-        self.reset()
+        # Linear, because a hidden layer overfits the few frames that can be set aside.
+        self.sharpness, self.judge = nn.Conv2d(sensors + 1, 1, 1), nn.Conv2d(sensors + 2, 1, 1)
         self.requires_grad_(False)
+        self.reset()
 
-    @torch.no_grad()
     def reset(self) -> None:
         """Start from the fusion's own confidence."""
-        self.judge[0].reset_parameters()
-        for layer in (self.sharpness, self.judge[2]):
-            for parameter in layer.parameters():
-                parameter.zero_()
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
 
     def _assess(
-        self, mass: Tensor, conflict: Tensor, trust: Tensor
+        self, mass: Tensor, conflict: Tensor, health: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Tempered probabilities, the logit of being right, and the chance that a sensor works."""
-        votes = trust.sum(1, keepdim=True).clamp_min(1)
-        conflict = (conflict * trust).sum(1, keepdim=True) / votes
+        votes = health.sum(1, keepdim=True).clamp_min(1)
+        clues = torch.cat([health, 5 * (conflict * health).sum(1, keepdim=True) / votes], dim=1)
         logits = (belief.dsmp(mass, self.eps) + PROBABILITY_FLOOR).log()
-        sharpness = self.sharpness(torch.cat([trust, conflict], dim=1)).exp()
-        probabilities = (logits * sharpness).softmax(dim=1)
-        seen = probabilities.detach()
-        top = seen.amax(1, keepdim=True)
-        # How far the neighbourhood backs this pixel's classes.
-        nearby = avg_pool2d(seen, 7, stride=1, padding=3, count_include_pad=False)
-        backing = (seen * nearby).sum(1, keepdim=True)
-        right = top.logit(1e-3) + self.judge(
-            torch.cat([seen, trust, conflict, top, backing], dim=1)
-        )
-        return probabilities, right, 1 - (1 - trust).prod(1, keepdim=True)
+        probabilities = (logits * self.sharpness(clues).exp()).softmax(dim=1)
+        top = probabilities.detach().amax(1, keepdim=True).logit(1e-6)
+        right = top + self.judge(torch.cat([clues, top], dim=1))
+        return probabilities, right, 1 - math.prod((1 - health).split(1, dim=1))
 
     @staticmethod
     def _mass(probabilities: Tensor, reliability: Tensor) -> Tensor:
         bayesian = torch.cat([probabilities, torch.zeros_like(reliability)], dim=1)
         return belief.discount(bayesian, reliability)
 
-    def forward(self, mass: Tensor, conflict: Tensor, trust: Tensor) -> Tensor:
-        """The calibrated mass ``(N, K+1, h, w)``, given ``conflict`` and ``trust (N, M, h, w)``."""
-        with torch.autocast(trust.device.type, enabled=False):
-            probabilities, right, working = self._assess(mass, conflict, trust)
+    def forward(self, mass: Tensor, conflict: Tensor, health: Tensor) -> Tensor:
+        """The calibrated mass ``(N, K+1, h, w)``, given ``conflict``, ``health (N, M, h, w)``."""
+        with torch.autocast(health.device.type, enabled=False):
+            probabilities, right, working = self._assess(mass, conflict, health)
         return self._mass(probabilities, right.sigmoid() * working)
 
     def loss(
-        self, mass: Tensor, conflict: Tensor, trust: Tensor, label: Tensor, ignore: int
+        self, mass: Tensor, conflict: Tensor, health: Tensor, label: Tensor, ignore: int
     ) -> Tensor:
         """For labels ``(N, h, w)`` at the masses' resolution."""
-        probabilities, right, working = self._assess(mass, conflict, trust)
+        probabilities, right, working = self._assess(mass, conflict, health)
         final = belief.dsmp(
             self._mass(probabilities, (right.sigmoid() * working).detach()), self.eps
         )

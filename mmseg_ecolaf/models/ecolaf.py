@@ -21,7 +21,7 @@ from ..modality import from_settings
 from .calibrator import Calibrator
 from .expert import Parts, build_experts, idle_loss, labelled_for, make_template
 from .head import stack_labels
-from .health import TRAINING_FAILURES, Corrupter, HealthGate
+from .health import TRAINING_FAILURES, Corrupter, HealthGate, trust_from
 from .maps import Maps, upsample
 from .segmentor import SensorSegmentor
 from .view import View, Window
@@ -68,6 +68,7 @@ class ECoLaF(SensorSegmentor):
         expert_loss: The weight of the experts' own losses, averaged over the experts.
         calibrate: Add a :class:`Calibrator`.
         freeze_experts: Train only the gates, as when they are added to a finished checkpoint.
+        compiled: Run the experts, the fusion and the loss through ``torch.compile``.
         **kwargs: ``data_preprocessor``, ``train_cfg``, ``test_cfg`` and ``init_cfg``, as in MMSeg.
     """
 
@@ -87,6 +88,7 @@ class ECoLaF(SensorSegmentor):
         expert_loss: float = 0.0,
         calibrate: bool = False,
         freeze_experts: bool = False,
+        compiled: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(modalities, **kwargs)
@@ -102,12 +104,22 @@ class ECoLaF(SensorSegmentor):
             gates = {s.name: HealthGate(s.channels, settings.channels) for s in self.modalities}
             self.gates = ModuleDict(gates)
         if calibrate:
-            self.calibrator = Calibrator(self.num_classes, len(self.modalities), self.fusion.eps)
+            self.calibrator = Calibrator(len(self.modalities), self.fusion.eps)
         if freeze_experts:
             if self.gates is None:
                 raise InputError("With freeze_experts, only gates can train. Add model.health.")
             self.experts.requires_grad_(False)
         self._lacks_gates = False
+        if compiled:
+            self._compile()
+
+    def _compile(self) -> None:
+        """Part by part: like experts share compiled code, and data samples stay out of it."""
+        for expert in self.experts.values():
+            expert.backbone.compile()
+            expert.decode_head.head.compile()
+        for method in ("fusion_losses", "decide"):
+            setattr(self, method, torch.compile(getattr(self, method)))
 
     def _wrap(self, head: Parts) -> Parts:
         inner = head["head"] if head["type"] == "EvidentialHead" else head
@@ -142,7 +154,7 @@ class ECoLaF(SensorSegmentor):
             batch: N, where some opinions have a batch size of 1.
 
         Returns:
-            The fusion and each sensor's trust, both with all M sensors: 0 for an absent one.
+            The fusion and each sensor's health, both with all M sensors: 0 for an absent one.
         """
         given = {index: opinion for index, opinion in enumerate(opinions) if opinion is not None}
         size = max((opinion.mass.shape[2:] for opinion in given.values()), key=lambda s: s[0])
@@ -154,9 +166,10 @@ class ECoLaF(SensorSegmentor):
 
         masses = [align(opinion.mass) for opinion in given.values()]
         ones = torch.ones_like(masses[0][:, :1])
-        trust = torch.cat([ones if h is None else align(h) for _, h in given.values()], dim=1)
+        health = torch.cat([ones if h is None else align(h) for _, h in given.values()], dim=1)
         if presence is not None:
-            trust = trust * presence[:, list(given), None, None]
+            health = health * presence[:, list(given), None, None]
+        trust = health if self.gates is None else trust_from(health)
         mass, conflict, reliability = belief.fuse(
             masses, discount=self.fusion.discount, lam=self.fusion.lam, trust=trust
         )
@@ -169,16 +182,16 @@ class ECoLaF(SensorSegmentor):
             columns = dict(zip(given, tensor.split(1, dim=1), strict=True))
             return torch.cat([columns.get(i, 0 * ones) for i in range(len(opinions))], dim=1)
 
-        return belief.Fusion(mass, spread(conflict), spread(reliability)), spread(trust)
+        return belief.Fusion(mass, spread(conflict), spread(reliability)), spread(health)
 
     def decide(
         self, opinions: Opinions, presence: Tensor | None, batch: int | None, size: Sequence[int]
     ) -> Maps:
         """The maps that follow from the experts' opinions, at ``size``."""
-        fusion, trust = self.fuse(opinions, presence, batch)
+        fusion, health = self.fuse(opinions, presence, batch)
         mass = fusion.mass
         if self.calibrator is not None:
-            mass = self.calibrator(mass, fusion.conflict, trust)
+            mass = self.calibrator(mass, fusion.conflict, health)
         grow = partial(upsample, size=size, align_corners=self.align_corners)
         mass = grow(mass)
         maps = {
@@ -189,7 +202,7 @@ class ECoLaF(SensorSegmentor):
             "reliability": grow(fusion.reliability),
         }
         if self.gates is not None:
-            maps["health"] = grow(trust)
+            maps["health"] = grow(health)
         if self.explains:
             blank = torch.zeros_like(maps["probabilities"])
             own = [

@@ -6,12 +6,20 @@ from random import Random
 import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_logits
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits
 
 from ..failures import Failure, FailureContext
 from ..modality import Modality
 
-TRAINING_FAILURES = ("zeroed", "black", "saturated", "noise", "low_resolution")
+TRAINING_FAILURES = ("zeroed", "black", "saturated", "noise", "noise:0.4", "low_resolution")
+
+
+def trust_from(health: Tensor) -> Tensor:
+    """How far to believe each expert, given its sensor's health ``(N, M, h, w)``.
+
+    An expert sees the whole frame, so a failed part also spoils its opinion of the rest.
+    """
+    return health * health.mean((2, 3), keepdim=True) ** 3
 
 
 class Corrupter:
@@ -56,6 +64,21 @@ class Corrupter:
         return corrupted, intact
 
 
+def _texture(frames: Tensor) -> Tensor:
+    """For each channel of each 8 x 8 cell: its level, and its contrast at three scales."""
+    features = []
+    for cell in (4, 2, 1):
+        coarse = avg_pool2d(frames, 2)
+        rows, columns = 2 * coarse.shape[2], 2 * coarse.shape[3]
+        first, second = frames[..., :rows:2, :columns:2], frames[..., 1:rows:2, 1:columns:2]
+        # The first vanishes on a constant; the second on a ramp too, so that it measures grain.
+        for detail in (first - second, first + second - 2 * coarse):
+            features.append(avg_pool2d(detail.abs(), cell))
+        frames = coarse
+    # On a log scale, faint texture is as far from none as strong texture is from faint.
+    return torch.cat([frames, (torch.cat(features, dim=1) + 1e-3).log() / 2 + 1.5], dim=1)
+
+
 class HealthGate(BaseModule):
     """A few small convolutions that tell a sensor's real frames from failed ones.
 
@@ -65,34 +88,22 @@ class HealthGate(BaseModule):
 
     def __init__(self, in_channels: int, channels: int = 16) -> None:
         super().__init__()
-        self.patches = nn.Conv2d(
-            in_channels, channels, 4, stride=4, padding=1, padding_mode="replicate"
-        )
-        self.context = nn.Sequential(
-            nn.Conv2d(channels, channels, 3, stride=2, padding=1),
-            nn.ReLU(),
-            nn.Conv2d(channels, channels, 3, stride=2, padding=1),
-            nn.ReLU(),
+        self.cells = nn.Sequential(
+            nn.Conv2d(7 * in_channels, channels, 1),
+            nn.LeakyReLU(0.1),
             nn.Conv2d(channels, channels, 3, padding=1),
-            nn.ReLU(),
+            nn.LeakyReLU(0.1),
         )
-        self.local = nn.Conv2d(channels, 1, 1)
-        self.overall = nn.Conv2d(channels, 1, 1, bias=False)
-        # Filters that start with zero sum measure texture, whatever the brightness.
-        with torch.no_grad():
-            texture = self.patches.weight[channels // 4 :]
-            texture -= texture.mean((2, 3), keepdim=True)
-            self.patches.bias[channels // 4 :] = 0
+        self.overall = nn.Conv2d(channels, channels, 1, bias=False)
+        self.verdict = nn.Sequential(nn.LeakyReLU(0.1), nn.Conv2d(channels, 1, 1))
 
     def forward(self, frames: Tensor) -> Tensor:
-        """Health logits ``(N, 1, H/16, W/16)``."""
-        response = self.patches(frames.contiguous(memory_format=torch.channels_last)).float()
-        # On a log scale, faint texture is as far from none as strong texture is from faint.
-        features = self.context((response.abs() + 1e-3).log() / 2 + 1.5)
-        return (self.local(features) + self.overall(features.mean((2, 3), keepdim=True))).float()
+        """Health logits ``(N, 1, H/8, W/8)``."""
+        cells = self.cells(_texture(frames))
+        return self.verdict(cells + self.overall(cells.mean((2, 3), keepdim=True))).float()
 
     def loss(self, frames: Tensor, intact: Tensor, counted: Tensor) -> Tensor:
         """``intact`` is the target, and ``counted`` is 0 on padding; both are ``(N, 1, H, W)``."""
         logits = self(frames)
-        target, weight = (adaptive_avg_pool2d(x, logits.shape[2:]) for x in (intact, counted))
+        target, weight = avg_pool2d(intact, 8), avg_pool2d(counted, 8)
         return binary_cross_entropy_with_logits(logits, target, (weight > 0.99).float())

@@ -29,7 +29,7 @@ def _fitted(text: str, width: int) -> str:
 
 
 def _legend(keys: Sequence[Key], width: int) -> Image.Image:
-    image = Image.new("RGB", (width, _LINE * (len(keys) + 1)), "white")
+    image = Image.new("RGB", (width, _LINE * (len(keys) + 2)), "white")
     draw, x, y = ImageDraw.Draw(image), _GAP, 0
     for name, colours in keys:
         strip = np.array(colours, np.uint8).reshape(1, -1, 3)
