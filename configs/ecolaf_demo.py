@@ -15,6 +15,6 @@ test_dataloader = dict(
     batch_size=8, num_workers=0, dataset=dict(metainfo=metainfo, pipeline=pipeline)
 )
 
-train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=10, val_interval=10)
-param_scheduler = [dict(type="PolyLR", power=0.9, end=10, convert_to_iter_based=True)]
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=8, val_interval=8)
+param_scheduler = [dict(type="PolyLR", power=0.9, end=8, convert_to_iter_based=True)]
 default_hooks = dict(robustness=dict(failures=["zeroed", "removed", "noise"]))

@@ -113,7 +113,9 @@ def _check_split(split: str, dataset: Any) -> tuple[int, _Findings]:
     except InputError as error:
         return 0, _Findings([str(error)])
     total = _Findings(missing)
-    for found in tqdm(ahead(partial(_examine, dataset), samples), split, len(samples), disable=None):
+    for found in tqdm(
+        ahead(partial(_examine, dataset), samples), split, len(samples), disable=None
+    ):
         total.add(found.result())
     return len(samples), total
 

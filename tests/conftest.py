@@ -1,0 +1,36 @@
+from types import SimpleNamespace
+
+import pytest
+
+from helpers import ROBUST, train, write_config, write_folders
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Default outputs land in the test's folder, and no setting leaks in from the shell."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("ECOLAF_DATA_ROOT", "ECOLAF_TRIAL", "ECOLAF_STREAM"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return write_folders(tmp_path_factory.mktemp("data"))
+
+
+def _trained(tmp_path_factory, data, **model):
+    folder = tmp_path_factory.mktemp("run")
+    config = write_config(folder / "config.py", data, **model)
+    return SimpleNamespace(
+        config=config, checkpoint=train(config, folder), folder=folder, data=data
+    )
+
+
+@pytest.fixture(scope="session")
+def paper(tmp_path_factory, data):
+    return _trained(tmp_path_factory, data)
+
+
+@pytest.fixture(scope="session")
+def robust(tmp_path_factory, data):
+    return _trained(tmp_path_factory, data, epochs=30, **ROBUST)

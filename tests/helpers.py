@@ -1,0 +1,217 @@
+"""Generated datasets, shrunken models, and the stock tools run in this process."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from mmengine.config import Config
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.registry import init_default_scope
+from mmengine.structures import PixelData
+from mmengine.visualization import Visualizer
+
+import mmseg_ecolaf.plugin  # noqa: F401
+from mmseg_ecolaf.cli import main
+
+from mmseg.registry import DATASETS, MODELS
+from mmseg.structures import SegDataSample
+
+ROOT = Path(__file__).parent.parent
+CONFIGS = ROOT / "configs"
+SENSORS = [
+    dict(name="rgb", channels=3, mean=0.5, std=0.25),
+    dict(name="depth", channels=1, kind="depth", mean=0.5, std=0.25),
+    dict(name="nir", channels=1, mean=0.5, std=0.25),
+]
+CLASSES = ["floor", "box", "wall"]
+BACKBONE = dict(
+    type="ResNet", depth=18, stem_channels=8, base_channels=8, num_stages=2, strides=(1, 2),
+    dilations=(1, 1), out_indices=(0, 1),
+)  # fmt: skip
+HEAD = dict(
+    type="SegformerHead", in_channels=[8, 16], in_index=[0, 1], channels=8, dropout_ratio=0,
+    norm_cfg=dict(type="BN"),
+)  # fmt: skip
+ROBUST = dict(health=dict(), expert_loss=1.0, calibrate=True)
+PLAIN = [dict(type="LoadSensors"), dict(type="LoadLabels"), dict(type="PackSensors")]
+# The papers' architectures, a few channels wide.
+SHRUNK = {
+    "deeplabv3plus": [
+        "model.backbone.depth=18", "model.backbone.stem_channels=8",
+        "model.backbone.base_channels=4", "model.decode_head.in_channels=32",
+        "model.decode_head.channels=8", "model.decode_head.c1_in_channels=4",
+        "model.decode_head.c1_channels=4",
+    ],
+    "segformer": [
+        "model.backbone.embed_dims=4", "model.backbone.num_layers=[1,1,1,1]",
+        "model.decode_head.in_channels=[4,8,20,32]", "model.decode_head.channels=8",
+    ],
+}  # fmt: skip
+
+
+def real_data(name):
+    folder = Path(os.environ.get("ECOLAF_TEST_DATA", ROOT.parent / "shared" / "data"), name)
+    if not folder.is_dir():
+        pytest.skip(f"needs the real {name} data in the folder ECOLAF_TEST_DATA")
+    return folder
+
+
+def save(path, array):
+    """Write RGB(A) or grey pixels, or a .npy."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".npy":
+        np.save(path, array)
+        return path
+    if array.ndim == 3 and array.shape[2] >= 3:
+        array = array[..., [2, 1, 0, 3][: array.shape[2]]]
+    cv2.imencode(path.suffix.lower(), array)[1].tofile(path)
+    return path
+
+
+def blocks(random, shape, classes):
+    coarse = random.integers(classes, size=(3, 4), dtype=np.uint8)
+    return cv2.resize(coarse, shape[::-1], interpolation=cv2.INTER_NEAREST)
+
+
+def write_folders(root, sensors=SENSORS, counts=(8, 3, 5), shape=(40, 56), classes=3):
+    """A learnable dataset: every sensor's level follows the label."""
+    random = np.random.default_rng(0)
+    for split, count in zip(("train", "val", "test"), counts, strict=True):
+        stems = [f"{split}{index}" for index in range(count)]
+        for stem in stems:
+            label = blocks(random, shape, classes)
+            for sensor in sensors:
+                noise = random.normal(0, 0.08, (*shape, sensor["channels"]))
+                values = ((label[..., None] + 0.5) / classes + noise).clip(0, 1)
+                path = root / sensor["name"] / stem
+                if sensor["channels"] in (1, 3):
+                    save(f"{path}.png", (values * 255).astype(np.uint8))
+                else:
+                    save(f"{path}.npy", values.astype(np.float32))
+            label[:2] = 255
+            save(root / "labels" / f"{stem}.png", label)
+        (root / f"{split}.txt").write_text("\n".join(stems))
+    return root
+
+
+def write_deliver(root, size=48):
+    random = np.random.default_rng(0)
+    scenes = [("sun", "MAP_1_point1"), ("rain", "MAP_2_point3_motionblur")]
+    for split in ("train", "val", "test"):
+        for weather, scene in scenes:
+
+            def path(folder, tag, split=split, weather=weather, scene=scene):
+                return root / folder / weather / split / scene / f"000050_{tag}_front.png"
+
+            def picture(channels, side=size):
+                return random.integers(256, size=(side, side, channels), dtype=np.uint8)
+
+            save(path("img", "rgb"), picture(4))
+            save(path("hha", "depth"), picture(3))
+            save(path("depth", "depth"), picture(1))
+            save(path("event", "event"), picture(3, size // 2 if weather == "sun" else size))
+            save(path("lidar", "lidar"), picture(1))
+            save(path("lidar", "lidar").with_name("000050_lidar_front_color.png"), picture(3))
+            semantic = picture(4)
+            semantic[..., 0] = blocks(random, (size, size), 26)
+            save(path("semantic", "semantic"), semantic)
+    return root
+
+
+def model_config(sensors=SENSORS, classes=3, **changes):
+    head = dict(HEAD, num_classes=classes)
+    return {
+        **dict(type="ECoLaF", modalities=sensors, backbone=BACKBONE, decode_head=head),
+        **changes,
+    }
+
+
+def build_model(*args, **kwargs):
+    init_default_scope("mmseg")
+    torch.manual_seed(0)
+    return MODELS.build(Config(model_config(*args, **kwargs)).to_dict())
+
+
+def build_dataset(root, sensors=SENSORS, classes=CLASSES, **settings):
+    init_default_scope("mmseg")
+    defaults = dict(type="MultiSensorDataset", pipeline=PLAIN, metainfo=dict(classes=classes))
+    return DATASETS.build({**defaults, "modalities": sensors, "data_root": str(root), **settings})
+
+
+def random_batch(channels=5, shape=(32, 48), classes=3, count=2):
+    generator = torch.Generator().manual_seed(1)
+    inputs = torch.randn(count, channels, *shape, generator=generator)
+    labels = torch.randint(classes, (count, 1, *shape), generator=generator)
+    labels[..., :3, :] = 255
+    meta = dict(ori_shape=shape, img_shape=shape)
+    return inputs, [SegDataSample(metainfo=meta, gt_sem_seg=PixelData(data=x)) for x in labels]
+
+
+def write_config(path, root, sensors=SENSORS, classes=CLASSES, epochs=6, **model):
+    config = Config.fromfile(CONFIGS / "ecolaf_tiny_nyuv2.py")
+    config.model = model_config(sensors, len(classes), **model)
+    for split in ("train", "val", "test"):
+        loader = config[f"{split}_dataloader"]
+        loader.batch_size = 4 if split == "train" else 1
+        loader.dataset.update(
+            data_root=str(root), modalities=sensors, metainfo=dict(classes=classes), split=split,
+            ann_file=f"{split}.txt", reduce_zero_label=False,
+        )  # fmt: skip
+    config.train_cfg.update(max_epochs=epochs, val_interval=epochs)
+    config.param_scheduler = [dict(type="PolyLR", end=epochs, convert_to_iter_based=True)]
+    config.optim_wrapper.optimizer.lr = 0.02
+    if model.get("calibrate"):
+        config.custom_hooks = [dict(type="CalibrationHook", steps=20)]
+    config.dump(path)
+    return path
+
+
+def ecolaf(*arguments):
+    """Run a command as a fresh process would."""
+    for manager in (Visualizer, MessageHub, MMLogger):
+        for name in list(manager._instance_dict):
+            if name != "mmengine":
+                del manager._instance_dict[name]
+    with patch.object(sys, "argv", ["ecolaf"]):
+        main([str(argument) for argument in arguments])
+
+
+def refusal(*arguments):
+    """The message with which a command stops."""
+    with pytest.raises(SystemExit) as stop:
+        ecolaf(*arguments)
+    assert stop.value.code.startswith("error: ")
+    return stop.value.code
+
+
+def with_options(options):
+    return ["--cfg-options", *options] if options else []
+
+
+def train(config, work_dir, *options, flags=()):
+    ecolaf("train", config, "--work-dir", work_dir, *flags, *with_options(options))
+    return Path((work_dir / "last_checkpoint").read_text())
+
+
+def read_report(work_dir):
+    return json.loads((work_dir / "robustness.json").read_text())
+
+
+def score(config, checkpoint, work_dir, *options, flags=()):
+    ecolaf("test", config, checkpoint, "--work-dir", work_dir, *flags, *with_options(options))
+    return read_report(work_dir)
+
+
+def confusions(report):
+    return {
+        (failure, subset): scores["confusion"]
+        for failure, entry in report["failures"].items()
+        for subset, scores in entry["subsets"].items()
+    }

@@ -1,0 +1,67 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mmseg_ecolaf.apis import SensorInferencer
+from mmseg_ecolaf.compat import read_checkpoint
+from mmseg_ecolaf.models.health import TRAINING_FAILURES
+
+from helpers import ROBUST, SENSORS, build_model, random_batch, refusal, score, train, write_config
+
+
+def test_corrupted_frames_never_reach_batch_norm():
+    models = [build_model(), build_model(**ROBUST)]
+    for model in models:
+        model(*random_batch(count=8), mode="loss")
+    assert_close(*(model.experts.state_dict() for model in models))
+
+
+def test_several_failures_are_kept_out_of_training():
+    trained = {failure.partition(":")[0] for failure in TRAINING_FAILURES}
+    assert trained.isdisjoint({"salt_pepper", "rmm", "blur", "misaligned", "frozen"})
+
+
+@pytest.fixture(scope="module")
+def gated(tmp_path_factory, data):
+    """Two sensors, where conflict cannot pick the culprit; gates are added to finished experts."""
+    folder = tmp_path_factory.mktemp("gated")
+    config = write_config(folder / "paper.py", data, SENSORS[:2], epochs=20)
+    before = train(config, folder / "paper")
+    with_gates = write_config(folder / "gated.py", data, SENSORS[:2], epochs=100, **ROBUST)
+    options = [
+        f"load_from={before}",
+        "model.freeze_experts=True",
+        "default_hooks.checkpoint.interval=100",
+    ]
+    return config, before, with_gates, train(with_gates, folder / "gated", *options)
+
+
+def test_gates_fit_to_a_checkpoint_without_changing_its_experts(gated):
+    before, after = (read_checkpoint(gated[i])["state_dict"] for i in (1, 3))
+    assert_close({key: after[key] for key in before}, dict(before), atol=0, rtol=0)
+    assert "checkpoint has none" in refusal("test", gated[2], gated[1])
+
+
+def test_an_unannounced_failure_scores_as_removal_does(gated, tmp_path):
+    sweep = "default_hooks.robustness.failures=[removed,black,noise,region]"
+    paper, robust = (score(*pair, tmp_path, sweep)["failures"] for pair in (gated[:2], gated[2:]))
+    assert paper["black"]["mean"] < 0.9 * paper["removed"]["mean"]
+    for failure in ("black", "noise", "region"):
+        assert robust[failure]["mean"] > 0.95 * robust["removed"]["mean"]
+        assert robust[failure]["health_auroc"] > 0.9
+
+
+def test_ignorance_is_near_one_where_no_sensor_is_healthy(gated, data):
+    inferencer = SensorInferencer(gated[3])
+    dead = inferencer(
+        {s["name"]: 0.002 * torch.rand(40, 56, s["channels"]).numpy() for s in SENSORS[:2]}
+    )
+    live = inferencer({name: data / name / "test0.png" for name in ("rgb", "depth")})
+    assert dead["ignorance"].mean() > 0.9 and dead["uncertainty"].mean() > 0.9
+    assert live["uncertainty"].mean() < 0.4
+    assert (
+        dead["sensors"]["rgb"]["health"].mean()
+        < 0.1
+        < 0.8
+        < live["sensors"]["rgb"]["health"].mean()
+    )
