@@ -147,6 +147,15 @@ class Modalities(tuple[Modality, ...]):
         start = sum(other.channels for other in self[: self.names.index(sensor.name)])
         return slice(start, start + sensor.channels)
 
+    def by_name(self, inputs: Any) -> dict[str, Any]:
+        """A sample's inputs by sensor. A lone sensor's input needs no name."""
+        if isinstance(inputs, Mapping):
+            return dict(inputs)
+        if len(self) > 1:
+            example = ", ".join(f"{name}=..." for name in self.names)
+            raise InputError(f"This model has several sensors. Pass dict({example}).")
+        return {self[0].name: inputs}
+
     def select(self, names: str | Iterable[str] | None) -> tuple[str, ...]:
         """Check one name or several, and return them in the declared order."""
         chosen = [names] if isinstance(names, str) else list(names or ())

@@ -175,7 +175,7 @@ def write_config(path, root, sensors=SENSORS, classes=CLASSES, epochs=6, **model
 
 def ecolaf(*arguments):
     """Run a command as a fresh process would."""
-    for manager in (Visualizer, MessageHub, MMLogger):
+    for manager in (Visualizer, *Visualizer.__subclasses__(), MessageHub, MMLogger):
         for name in list(manager._instance_dict):
             if name != "mmengine":
                 del manager._instance_dict[name]

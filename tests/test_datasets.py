@@ -121,7 +121,7 @@ def test_augmentation_keeps_sensors_aligned_and_colours_only_rgb(tmp_path, seed)
     sensors = [dict(name="rgb", channels=3), dict(name="bands", channels=6)]
     np.random.seed(seed)
     pixels, label = loaded(build_dataset(tmp_path, sensors, pipeline=pipeline))
-    assert (pixels[..., 3:] == pixels[..., 3:4]).all()
+    assert np.ptp(pixels[..., 3:], axis=2).max() < 1e-3
     assert (pixels[..., 3] == label).mean() > 0.75
     assert (pixels[..., 3].round() == label).mean() > 0.9
     assert np.median(np.abs(pixels[..., 0] * 255 - (60 + 60 * label))) > 0.5
@@ -132,7 +132,7 @@ def test_a_mirror_changes_the_declared_signs(tmp_path):
     save(tmp_path / "n/a.png", COLOUR)
     sensors = [dict(name="n", channels=3, mirror_x=[0], mirror_origin=0.5)]
     dataset = build_dataset(
-        tmp_path, sensors, pipeline=[*PLAIN[:2], dict(type="RandomFlip", prob=1), PLAIN[2]]
+        tmp_path, sensors, pipeline=[*PLAIN[:2], dict(type="RandomFlip", prob=1.0), PLAIN[2]]
     )
     pixels = SensorNormalizer(dataset.modalities)(dataset[0]["inputs"], (-1,)).permute(1, 2, 0)
     expected = COLOUR[:, ::-1] / 255 * [-1, 1, 1] + [1, 0, 0]

@@ -18,8 +18,8 @@ BACKBONES = {
     "resnet": (BACKBONE, 16),
     "resnet_v1c": (dict(type="ResNetV1c", depth=50, stem_channels=8, base_channels=2), 64),
     "mit": (dict(type="MixVisionTransformer", embed_dims=4, num_layers=[1] * 4), 32),
-    "swin": (dict(type="SwinTransformer", embed_dims=6, depths=[1] * 4, num_heads=[1] * 4), 48),
-    "mobilenet": (dict(type="MobileNetV2", widen_factor=0.25, out_indices=(2,)), 8),
+    "swin": (dict(type="SwinTransformer", embed_dims=6, depths=[1] * 4, num_heads=[1] * 4, out_indices=(3,)), 48),
+    "cgnet": (dict(type="CGNet", num_channels=(8, 16, 32), num_blocks=(1, 1), reductions=(2, 2)), 64),
     "unet": (
         dict(
             type="UNet", base_channels=4, num_stages=2, strides=(1, 1), enc_num_convs=(1, 1),
@@ -91,12 +91,17 @@ def test_baselines_train_and_predict(kind):
     check_contract(build_model(type=kind))
 
 
+def test_a_backbone_made_for_rgb_alone_refuses_a_wider_sensor():
+    with pytest.raises(InputError, match="MobileNetV2 takes only 3 channels"):
+        build_model([dict(name="bands", channels=5)], backbone=dict(type="MobileNetV2"))
+
+
 def test_experts_may_differ_in_architecture_and_stride():
     overrides = dict(
         depth=dict(backbone=dict(strides=(2, 2))),
         nir=dict(
             backbone=dict(BACKBONES["mit"][0], _delete_=True),
-            neck=dict(type="FPN", in_channels=[4, 8, 20, 32], out_channels=8, num_outs=4),
+            neck=dict(type="FPN", in_channels=[4, 8, 16, 32], out_channels=8, num_outs=4),
             decode_head=dict(in_channels=[8] * 4, in_index=[0, 1, 2, 3]),
         ),
     )

@@ -40,8 +40,8 @@ def folders(root, names=NAMES):
 def test_a_config_alone_trains_tests_and_predicts_the_same_labels(tmp_path, widths):
     sensors = [dict(name=f"s{index}", channels=width) for index, width in enumerate(widths)]
     names = [sensor["name"] for sensor in sensors]
-    root = write_folders(tmp_path / "data", sensors, (4, 1, 1), (37, 53), classes=2)
-    config = write_config(tmp_path / "config.py", root, sensors, ["no", "yes"], epochs=8)
+    root = write_folders(tmp_path / "data", sensors, (8, 1, 1), (37, 53), classes=2)
+    config = write_config(tmp_path / "config.py", root, sensors, ["no", "yes"], epochs=12)
     unlabelled = [f"{s}_dataloader.dataset.labels.ignore=[255]" for s in ("train", "val", "test")]
     checkpoint = train(config, tmp_path, *unlabelled)
     score(config, checkpoint, tmp_path, *unlabelled, flags=["--out", "tested"])

@@ -60,8 +60,8 @@ class SensorInferencer(BaseInferencer):
         return self.model
 
     def _init_pipeline(self, cfg: Config) -> Any:
-        steps = Compose(cfg.pipeline)
-        return lambda inputs: steps({"sensor_inputs": inputs})
+        steps, modalities = Compose(cfg.pipeline), self.model.modalities
+        return lambda inputs: steps({"sensor_inputs": modalities.by_name(inputs)})
 
     def _init_collate(self, cfg: Config) -> Any:
         return pseudo_collate

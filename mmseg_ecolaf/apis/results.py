@@ -22,7 +22,7 @@ def labels_of(sample: BaseDataElement) -> Tensor:
 
 
 def _probabilities(sample: BaseDataElement) -> Tensor:
-    return sample.seg_logits.data.exp() if is_segmentation(sample) else sample.pred_score
+    return sample.probabilities.data if is_segmentation(sample) else sample.pred_score
 
 
 def uncertainty_of(sample: BaseDataElement) -> Tensor:

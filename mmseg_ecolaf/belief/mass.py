@@ -51,7 +51,7 @@ def dsmp(mass: Tensor, eps: float = EPSILON) -> Tensor:
     tensor([[0.7500, 0.2500]])
     """
     weights = dsmp_weights(mass, eps)
-    return weights / weights.sum(1, keepdim=True)
+    return weights.mul_(1 / weights.sum(1, keepdim=True))
 
 
 def pignistic(mass: Tensor) -> Tensor:

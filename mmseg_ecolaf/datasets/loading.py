@@ -53,11 +53,8 @@ class LoadSensors(BaseTransform):
         modalities = results.setdefault("modalities", self.modalities)
         if "img" in results:  # already stacked, by a caller of `inference_model`
             inputs = _unstack(modalities, results["img"])
-        elif not isinstance(inputs := results["sensor_inputs"], Mapping):
-            if len(modalities) > 1:
-                example = ", ".join(f"{name}=..." for name in modalities.names)
-                raise InputError(f"This model has several sensors. Pass dict({example}).")
-            inputs = {modalities[0].name: inputs}
+        else:
+            inputs = modalities.by_name(results["sensor_inputs"])
         arrays = read_sensors(modalities, inputs)
         shape = next(iter(arrays.values())).shape[:2]
         absent = [name for name in modalities.names if name not in arrays]

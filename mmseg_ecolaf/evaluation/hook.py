@@ -36,7 +36,7 @@ def _first_view(value: Any) -> Any:
 def _prediction(sample: BaseDataElement) -> Prediction:
     names = [name for name in ("ignorance", "uncertainty", "conflict") if name in sample]
     return Prediction(
-        sample.seg_logits.data.flatten(1),
+        sample.probabilities.data.flatten(1),
         sample.pred_sem_seg.data.flatten(),
         sample.gt_sem_seg.data.flatten(),
         {name: sample.get(name).data.mean(0).flatten() for name in names},

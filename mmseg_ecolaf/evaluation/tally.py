@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..belief.loss import PROBABILITY_FLOOR
 from ..errors import InputError
 from ..modality import IGNORE
 
@@ -17,11 +18,11 @@ RANKING_BINS, _LOGIT_RANGE = 8192, 32
 class Prediction(NamedTuple):
     """One sample, flattened to P pixels.
 
-    ``log_probabilities`` is ``(K, P)``; the rest are ``(P,)``. Each of the ``signals`` lies in
+    ``probabilities`` is ``(K, P)``; the rest are ``(P,)``. Each of the ``signals`` lies in
     [0, 1], and is meant to be high where the prediction is wrong.
     """
 
-    log_probabilities: Tensor
+    probabilities: Tensor
     predicted: Tensor
     label: Tensor
     signals: Mapping[str, Tensor]
@@ -61,9 +62,9 @@ def mean_iou(confusion: Tensor, absent: float | None) -> float:
 
 def ranking_histogram(signal: Tensor, kind: Tensor) -> Tensor:
     """Counts ``(2, bins)`` of a signal where ``kind`` is 0 and 1; kind 2 is left out."""
-    position = (signal.float().clamp(0, 1).logit() + _LOGIT_RANGE) * (
-        RANKING_BINS / 2 / _LOGIT_RANGE
-    )
+    signal = signal.float().clamp(1e-20, 1)
+    logit = (signal / (1 - signal).clamp_min_(1e-20)).log_()  # `Tensor.logit` is far slower on a CPU
+    position = logit.add_(_LOGIT_RANGE).mul_(RANKING_BINS / 2 / _LOGIT_RANGE)
     index = position.clamp_(0, RANKING_BINS - 1).int().add_(kind, alpha=RANKING_BINS)
     return _count(index.clamp_max_(2 * RANKING_BINS), 2 * RANKING_BINS).view(2, -1)
 
@@ -94,15 +95,17 @@ class Tally:
 
     def update(self, prediction: Prediction, ignore: int = IGNORE) -> Tensor:
         """Add one sample, and return its own confusion matrix."""
-        logs, predicted, label, signals = prediction
-        confusion = confusion_matrix(predicted, label, len(logs), ignore)
+        probabilities, predicted, label, signals = prediction
+        confusion = confusion_matrix(predicted, label, len(probabilities), ignore)
         self.add("confusion", confusion)
         valid = label != ignore
         kind = (predicted != label).int().where(valid, 2)  # right, wrong, ignored
-        true_log = logs.gather(0, (label * valid)[None])[0]
-        top = logs.gather(0, predicted[None])[0].exp()
-        brier = (2 * logs).exp_().sum(0) - 2 * true_log.exp() + 1
-        self.add("nll", -(true_log * valid).sum(dtype=torch.float64))
+        true = probabilities.gather(0, (label * valid)[None])[0]
+        top = probabilities.amax(0)
+        brier = 1 - 2 * true
+        for plane in probabilities:  # needs no second map of every class
+            brier.addcmul_(plane, plane)
+        self.add("nll", -(true.clamp_min(PROBABILITY_FLOOR).log() * valid).sum(dtype=torch.float64))
         self.add("brier", (brier * valid).sum(dtype=torch.float64))
         bins = (top * CALIBRATION_BINS).int().clamp_max_(CALIBRATION_BINS - 1)
         gap = (top - (kind == 0).float()).double()

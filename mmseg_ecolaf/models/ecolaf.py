@@ -21,7 +21,7 @@ from ..modality import from_settings
 from .calibrator import Calibrator
 from .expert import Parts, build_experts, idle_loss, labelled_for, make_template
 from .head import stack_labels
-from .health import TRAINING_FAILURES, Corrupter, HealthGate, trust_from
+from .health import LEAST_HEALTH, TRAINING_FAILURES, Corrupter, HealthGate, trust_from
 from .maps import Maps, upsample
 from .segmentor import SensorSegmentor
 from .view import View, Window
@@ -142,7 +142,8 @@ class ECoLaF(SensorSegmentor):
         mass = expert.decode_head.mass(expert.extract_feat(frames))
         if self.gates is None:
             return Opinion(mass)
-        return Opinion(mass, upsample(self.gates[name](frames), mass.shape[2:]).sigmoid())
+        health = upsample(self.gates[name](frames), mass.shape[2:]).sigmoid()
+        return Opinion(mass, health.clamp_min(LEAST_HEALTH))
 
     def fuse(
         self, opinions: Opinions, presence: Tensor | None = None, batch: int | None = None
@@ -198,9 +199,11 @@ class ECoLaF(SensorSegmentor):
             "probabilities": belief.dsmp(mass, self.fusion.eps),
             "ignorance": mass[:, -1:].clone(),
             "uncertainty": belief.doubt(mass),
-            "conflict": grow(fusion.conflict),
-            "reliability": grow(fusion.reliability),
         }
+        if self.replaying:  # scores read only the mean over the sensors
+            maps["conflict"] = grow(fusion.conflict.mean(1, keepdim=True))
+        else:
+            maps |= {"conflict": grow(fusion.conflict), "reliability": grow(fusion.reliability)}
         if self.gates is not None:
             maps["health"] = grow(health)
         if self.explains:

@@ -13,13 +13,17 @@ from ..modality import Modality
 
 TRAINING_FAILURES = ("zeroed", "black", "saturated", "noise", "noise:0.4", "low_resolution")
 
+# Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
+LEAST_HEALTH = 1e-3
+
 
 def trust_from(health: Tensor) -> Tensor:
     """How far to believe each expert, given its sensor's health ``(N, M, h, w)``.
 
     An expert sees the whole frame, so a failed part also spoils its opinion of the rest.
     """
-    return health * health.mean((2, 3), keepdim=True) ** 3
+    share = health.mean((2, 3), keepdim=True)
+    return health * (share / share.amax(1, keepdim=True).clamp_min(LEAST_HEALTH)) ** 3
 
 
 class Corrupter:

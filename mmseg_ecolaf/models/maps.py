@@ -17,8 +17,10 @@ from .view import Window, unpadded
 
 # Each is (N, C, H, W), and can be averaged. "probabilities" is always there.
 Maps = dict[str, Tensor]
-# The ones that a data sample holds under their own names.
-STORED = ("ignorance", "uncertainty", "conflict", "reliability", "health", "expert_probabilities")
+NAMES = (
+    "probabilities", "ignorance", "uncertainty", "conflict", "reliability", "health",
+    "expert_probabilities",
+)  # fmt: skip
 
 
 def upsample(tensor: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
@@ -69,17 +71,17 @@ def restore(maps: Maps, index: int, meta: Mapping[str, Any], align_corners: bool
     return restored
 
 
-def store(sample: SegDataSample, maps: Maps) -> SegDataSample:
-    """Put a sample's maps on it. The probabilities are consumed, and become ``seg_logits``."""
+def store(sample: SegDataSample, maps: Maps, logits: bool = True) -> SegDataSample:
+    """Put a sample's maps on it, with the labels and, unless nobody will read them, the logits."""
     probabilities = maps["probabilities"]
     # `max` is several times faster than `argmax` across channels on a CPU.
     sample.pred_sem_seg = PixelData(data=probabilities.max(0, keepdim=True).indices)
-    sample.seg_logits = PixelData(data=probabilities.clamp_min_(PROBABILITY_FLOOR).log_())
-    sample.set_data({name: PixelData(data=maps[name]) for name in STORED if name in maps})
+    if logits:
+        sample.seg_logits = PixelData(data=probabilities.clamp_min(PROBABILITY_FLOOR).log_())
+    sample.set_data({name: PixelData(data=value) for name, value in maps.items()})
     return sample
 
 
 def stored(sample: SegDataSample) -> Maps:
     """The inverse of :func:`store`."""
-    maps = {name: sample.get(name).data for name in STORED if name in sample}
-    return {"probabilities": sample.seg_logits.data.exp(), **maps}
+    return {name: sample.get(name).data for name in NAMES if name in sample}

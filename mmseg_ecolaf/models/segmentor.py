@@ -90,10 +90,10 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
     ) -> list[SegDataSample]:
         samples = data_samples or [SegDataSample() for _ in inputs]
         batch = self.view_maps(self.test_view(inputs, samples))
-        return [
-            maps.store(sample, maps.restore(batch, index, sample.metainfo, self.align_corners))
-            for index, sample in enumerate(samples)
-        ]
+        for index, sample in enumerate(samples):
+            own = maps.restore(batch, index, sample.metainfo, self.align_corners)
+            maps.store(sample, own, logits=not self.replaying)
+        return samples
 
     def inference(self, inputs: Tensor, batch_img_metas: list[dict[str, Any]]) -> Tensor:
         samples = [SegDataSample(metainfo=meta) for meta in batch_img_metas]

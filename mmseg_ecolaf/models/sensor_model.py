@@ -43,9 +43,14 @@ class SensorModel(BaseModel):
         """Everything that the model predicts for a batch."""
 
     @property
+    def replaying(self) -> bool:
+        """Whether this pass is only scored, so that it can skip what no score needs."""
+        return self.replay is not None and self.replay.scenario is not None
+
+    @property
     def explains(self) -> bool:
-        """Whether to add each expert's own probabilities. A replay has no use for them."""
-        return bool(self.test_cfg.get("explain")) and not (self.replay and self.replay.scenario)
+        """Whether to add each expert's own probabilities."""
+        return bool(self.test_cfg.get("explain")) and not self.replaying
 
     @property
     def scenario(self) -> Scenario:

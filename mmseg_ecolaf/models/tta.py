@@ -21,5 +21,6 @@ class SensorTTAModel(SegTTAModel):
             sums = stored(first)
             for view in others:
                 sums = {name: sums[name] + value for name, value in stored(view).items()}
-            merged.append(store(first, {name: s / (len(others) + 1) for name, s in sums.items()}))
+            means = {name: total / (len(others) + 1) for name, total in sums.items()}
+            merged.append(store(first, means, "seg_logits" in first))
         return merged

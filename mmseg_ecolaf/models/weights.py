@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
+from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from ..errors import InputError
@@ -39,6 +41,13 @@ def fit_backbone(config: Mapping[str, Any], channels: int) -> tuple[dict[str, An
         raise InputError(f"A backbone's `in_channels` must be a number, not {width}.")
     if channels <= width:
         return dict(config), width
+    with MODELS.switch_scope_and_registry(config.get("_scope_")) as registry:
+        built = registry.get(config["type"]) if isinstance(config["type"], str) else config["type"]
+    if built is not None and not {"in_channels", "kwargs"} & set(signature(built).parameters):
+        raise InputError(
+            f"{built.__name__} takes only {width} channels, and a sensor has {channels}. Give that "
+            "sensor another backbone in `model.overrides`, or split it into several sensors."
+        )
     return {**config, "in_channels": channels}, channels
 
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from mmpretrain.evaluation import Accuracy
 from mmpretrain.registry import HOOKS, METRICS
 
-from ..belief.loss import PROBABILITY_FLOOR
 from ..evaluation import MissingModalityHook
 from ..evaluation.tally import Prediction, Tally, auroc, ranking_histogram
 from ..models.view import Scenario
@@ -54,15 +53,13 @@ class RecognitionReportHook(MissingModalityHook):
     def tally(self, scenario: Scenario, samples: Sequence[BaseDataElement]) -> None:
         if not samples:
             return
-        logs = (
-            torch.stack([s.pred_score for s in samples], dim=1).clamp_min(PROBABILITY_FLOOR).log()
-        )
+        probabilities = torch.stack([sample.pred_score for sample in samples], dim=1)
         predicted, label, uncertainty = (
             torch.cat([sample.get(name).cpu() for sample in samples])
             for name in ("pred_label", "gt_label", "uncertainty")
         )
         tally, unseen = self.tallies[scenario], (label == UNSEEN).int()
-        tally.update(Prediction(logs, predicted, label, {"uncertainty": uncertainty}), UNSEEN)
+        tally.update(Prediction(probabilities, predicted, label, {"uncertainty": uncertainty}), UNSEEN)
         tally.add("novelty", ranking_histogram(uncertainty, unseen))
         tally.add("uncertainty", torch.bincount(unseen, uncertainty.double(), minlength=2))
         self.shapes.add(tuple(samples[0].ori_shape))
