@@ -1,5 +1,7 @@
 """Ways to make experts stand alone that the robust recipe does not use, for its ablation."""
 
+from functools import partial
+
 import torch
 
 import mmseg_ecolaf.plugin  # noqa: F401
@@ -9,14 +11,22 @@ from mmseg_ecolaf.models import ECoLaF
 from mmseg.registry import MODELS
 
 
+def _dirichlet_mass(head, features):
+    return belief.from_evidence(torch.nn.functional.softplus(head(features)[:, :-1].contiguous()))
+
+
 @MODELS.register_module()
 class AblatedECoLaF(ECoLaF):
-    """Adds a loss over sampled subsets, sensor dropout, or distillation from the fusion."""
+    """Adds a loss over sampled subsets, sensor dropout, distillation, or Dirichlet experts."""
 
-    def __init__(self, subset_loss=0.0, sensor_dropout=0.0, distillation=0.0, **kwargs):
+    def __init__(
+        self, subset_loss=0.0, sensor_dropout=0.0, distillation=0.0, dirichlet=False, **kwargs
+    ):
         super().__init__(**kwargs)
         self.subset_loss, self.sensor_dropout = subset_loss, sensor_dropout
         self.distillation = distillation
+        for expert in self.experts.values() if dirichlet else ():
+            expert.decode_head.mass = partial(_dirichlet_mass, expert.decode_head.head)
 
     def _survivors(self, label, rate):
         """Each sensor is lost at this rate, but never all of a sample's."""

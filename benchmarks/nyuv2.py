@@ -35,6 +35,7 @@ ABLATIONS = {
     "subset_loss": ["model.subset_loss=1"],
     "sensor_dropout": ["model.sensor_dropout=0.25"],
     "distillation": ["model.distillation=0.5"],
+    "dirichlet": ["model.dirichlet=True"],
 }
 
 
@@ -121,6 +122,7 @@ def print_tables(out):
     print_table("AUROC of health", HEALTH, {k: v for k, v in seeded.items() if k == "robust"}, 3)
     ablations = {name: [found[key]] for name in ABLATIONS if (key := f"ablation_{name}") in found}
     shown = {name: SCORES[name] for name in ("all sensors", "mean, `zeroed`")}
+    shown["AUROC, uncertainty (%)"] = lambda report: 100 * UNCERTAINTY["AUROC, uncertainty"](report)
     print_table("ablation", shown, ablations, 2)
 
 

@@ -1,3 +1,3 @@
 _base_ = ["./ecolaf_demo.py"]
-model = dict(health=dict(), expert_loss=1.0, calibrate=True)
+model = dict(health=dict(), calibrate=True)
 custom_hooks = [dict(type="CalibrationHook")]

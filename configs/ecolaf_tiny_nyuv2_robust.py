@@ -1,9 +1,12 @@
 _base_ = ["./ecolaf_tiny_nyuv2.py"]
-model = dict(health=dict(), expert_loss=1.0, calibrate=True)
+model = dict(health=dict(), calibrate=True)
 custom_hooks = [dict(type="CalibrationHook")]
 
-# The calibrator is fitted on the validation split, so that is a tenth of train.txt, set aside.
-train_dataloader = dict(dataset=dict(folds=dict(count=10, keep=list(range(9)))))
+# The calibrator is fitted on the validation split, so that is a sixteenth of train.txt, set aside.
+train_dataloader = dict(dataset=dict(folds=dict(count=16, keep=list(range(15)))))
 val_dataloader = dict(
-    dataset=dict(ann_file="train.txt", split="calibration", folds=dict(count=10, keep=[9]))
+    dataset=dict(ann_file="train.txt", split="calibration", folds=dict(count=16, keep=[15]))
 )
+# One more epoch of fewer frames: still fewer steps than the paper's recipe takes.
+train_cfg = dict(max_epochs=21, val_interval=21)
+param_scheduler = [_base_.param_scheduler[0], dict(_base_.param_scheduler[1], end=21)]

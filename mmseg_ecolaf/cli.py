@@ -65,7 +65,7 @@ def _export(args: argparse.Namespace) -> None:
 
     out = args.out or args.checkpoint.with_suffix(".onnx")
     agreement = export_onnx(args.checkpoint, out)
-    print(f"Wrote {out}. ONNX Runtime and PyTorch agree on at least {agreement:.3%} of labels.")
+    print(f"Wrote {out}. ONNX Runtime and PyTorch agree on at least {agreement:.3%} of pixels.")
 
 
 def _convert_nyuv2(args: argparse.Namespace) -> None:

@@ -87,7 +87,7 @@ def _example(modalities: Modalities, shape: tuple[int, int, int]) -> tuple[list[
 
 
 def _agreement(graph: _Graph, path: Path, shape: tuple[int, int, int]) -> float:
-    """The least share of equal labels: with all sensors, and with each one alone."""
+    """The least share of pixels with the same outputs: with all sensors, and with each alone."""
     from onnxruntime import InferenceSession
 
     session = InferenceSession(path, providers=["CPUExecutionProvider"])
@@ -96,8 +96,14 @@ def _agreement(graph: _Graph, path: Path, shape: tuple[int, int, int]) -> float:
     shares = []
     for presence in (everything, *torch.eye(len(modalities))[:, None]):
         feed = zip((*modalities.names, PRESENCE), (*sensors, presence), strict=True)
-        (labels,) = session.run(["labels"], {name: tensor.numpy() for name, tensor in feed})
-        shares.append(float((labels == graph(sensors, presence)["labels"].numpy()).mean()))
+        outputs = session.run(None, {name: tensor.numpy() for name, tensor in feed})
+        labels, *maps = map(torch.from_numpy, outputs)
+        _, *expected = graph(sensors, presence).values()
+        # Rounding decides a tie, so any label that shares the top probability is right.
+        same = expected[0].gather(1, labels[:, None])[:, 0] > expected[0].amax(1) - 1e-6
+        for theirs, ours in zip(maps, expected, strict=True):
+            same &= (theirs - ours).abs().amax(1) < 1e-2
+        shares.append(same.float().mean().item())
     return min(shares)
 
 
@@ -136,7 +142,7 @@ def _write(graph: _Graph, description: Config, shape: tuple[int, int, int], path
 
 @torch.no_grad()
 def export_onnx(checkpoint: Path, out: Path) -> float:
-    """Write ``out``, and return the least share of labels on which it agrees with PyTorch."""
+    """Write ``out``, and return the least share of pixels on which it agrees with PyTorch."""
     if not all(map(find_spec, ("onnxruntime", "onnxscript"))):
         raise InputError("Export needs more packages: pip install onnx onnxruntime onnxscript")
     if out.resolve() == checkpoint.resolve():
@@ -152,7 +158,7 @@ def export_onnx(checkpoint: Path, out: Path) -> float:
         agreement = _agreement(graph, scratch, shapes[1])
         if agreement < LEAST_AGREEMENT:
             raise InputError(
-                f"ONNX Runtime agrees with PyTorch on only {agreement:.2%} of labels, so nothing "
+                f"ONNX Runtime agrees with PyTorch on only {agreement:.2%} of pixels, so nothing "
                 "was written. A layer exports wrongly: choose another backbone or head."
             )
     return agreement

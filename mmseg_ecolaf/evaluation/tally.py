@@ -63,7 +63,9 @@ def mean_iou(confusion: Tensor, absent: float | None) -> float:
 def ranking_histogram(signal: Tensor, kind: Tensor) -> Tensor:
     """Counts ``(2, bins)`` of a signal where ``kind`` is 0 and 1; kind 2 is left out."""
     signal = signal.float().clamp(1e-20, 1)
-    logit = (signal / (1 - signal).clamp_min_(1e-20)).log_()  # `Tensor.logit` is far slower on a CPU
+    logit = (
+        signal / (1 - signal).clamp_min_(1e-20)
+    ).log_()  # `Tensor.logit` is far slower on a CPU
     position = logit.add_(_LOGIT_RANGE).mul_(RANKING_BINS / 2 / _LOGIT_RANGE)
     index = position.clamp_(0, RANKING_BINS - 1).int().add_(kind, alpha=RANKING_BINS)
     return _count(index.clamp_max_(2 * RANKING_BINS), 2 * RANKING_BINS).view(2, -1)

@@ -59,7 +59,9 @@ class RecognitionReportHook(MissingModalityHook):
             for name in ("pred_label", "gt_label", "uncertainty")
         )
         tally, unseen = self.tallies[scenario], (label == UNSEEN).int()
-        tally.update(Prediction(probabilities, predicted, label, {"uncertainty": uncertainty}), UNSEEN)
+        tally.update(
+            Prediction(probabilities, predicted, label, {"uncertainty": uncertainty}), UNSEEN
+        )
         tally.add("novelty", ranking_histogram(uncertainty, unseen))
         tally.add("uncertainty", torch.bincount(unseen, uncertainty.double(), minlength=2))
         self.shapes.add(tuple(samples[0].ori_shape))

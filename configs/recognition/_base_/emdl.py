@@ -26,6 +26,7 @@ model = dict(
     stream=streams["{{$ECOLAF_STREAM:alexnet}}"],
     num_classes=300 if _base_.trial == "instance" else 51,
 )
+del streams  # mmengine would format it into every log and checkpoint, slowly
 
 # The paper gives the rates and the batch size, but no length. There is no validation: the last
 # checkpoint is tested.

@@ -1,0 +1,195 @@
+"""Fusion, training and inference, beside the authors' package around the same experts."""
+
+import copy
+from functools import partial
+
+import torch
+from ecolaf import ECOLAF
+from mmengine.optim import build_optim_wrapper
+from mmengine.structures import PixelData
+from onnxruntime import InferenceSession, SessionOptions
+from torch import nn
+from torch.nn.functional import nll_loss
+
+from mmseg_ecolaf import belief
+from mmseg_ecolaf.apis.export import export_onnx
+from mmseg_ecolaf.models.folding import fold_batch_norm
+from mmseg_ecolaf.models.weights import repeat_channels
+
+from mmpretrain.registry import MODELS
+from mmseg.structures import SegDataSample
+
+from common import DEVICE, measure, row, shipped
+
+BASELINE = "`ecolaf`"
+bf16 = partial(torch.autocast, DEVICE, torch.bfloat16)
+
+
+def _saved_bytes(loss):
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        loss()
+    return sum(storages.values())
+
+
+def _fusion(classes, experts, compiled):
+    logits = [
+        torch.randn(2, classes + 1, 128, 128, device=DEVICE).requires_grad_()
+        for _ in range(experts)
+    ]
+    label = torch.randint(classes, (2, 1, 32, 32), device=DEVICE).float()
+    label = nn.functional.interpolate(label, 512)[:, 0].long()
+    reference = ECOLAF([nn.Identity()] * experts, classes).to(DEVICE)
+    reference.models = nn.ModuleList(nn.Module() for _ in logits)
+    for model, output in zip(reference.models, logits, strict=True):
+        model.forward = lambda _, output=output: output
+
+    def ours():
+        return belief.dsmp_nll(belief.fuse([belief.from_logits(x) for x in logits]).mass, label)
+
+    def theirs():
+        return nll_loss(reference([label[:, None]] * experts, interpolation=True).log(), label)
+
+    def cost(loss):
+        return measure(lambda: torch.autograd.grad(loss(), logits), budget=2)
+
+    name, baseline = f"fusion and loss, K = {classes}, M = {experts}", cost(theirs)
+    saved = _saved_bytes(ours) / _saved_bytes(theirs)
+    row(f"{name} ({saved:.2f}x the saved tensors)", cost(ours), BASELINE, baseline)
+    if compiled:
+        row(f"{name}, compiled", cost(torch.compile(ours)), BASELINE, baseline)
+
+
+def fusion(setting):
+    for index, sizes in enumerate([(20, 4), (2, 4), (25, 4), (150, 4), (20, 2), (20, 8)]):
+        _fusion(*sizes, setting.compiled and index == 0)
+
+
+def _baseline(model, inputs):
+    """The authors' model on copies of our experts, and its inputs."""
+    experts = [nn.Sequential(e.backbone, e.decode_head.head) for e in model.experts.values()]
+    sensors = model.modalities
+    frames = [repeat_channels(inputs[:, sensors.span(s)], 3).contiguous() for s in sensors]
+    return ECOLAF(copy.deepcopy(experts), model.num_classes).to(DEVICE), frames
+
+
+def _compare(name, ours, theirs):
+    """``ours`` gives a function to time for each variant, and ``theirs`` for each precision."""
+    plain, half = (measure(theirs(amp)) for amp in (False, True))
+    for variant, (amp, build) in ours.items():
+        cost = measure(build(), warm_up=3 if "compiled" in variant else 1)
+        row(f"{name}, {variant}", cost, f"{BASELINE}, float32", plain)
+        if amp:
+            row(f"{name}, {variant}", cost, f"{BASELINE}, bf16", half)
+
+
+def _variants(setting, build):
+    variants = {"float32": (False, False), "bf16": (True, False)}
+    variants |= {"bf16, compiled": (True, True)} if setting.compiled else {}
+    return {name: (amp, partial(build, amp, c)) for name, (amp, c) in variants.items()}
+
+
+def training(setting):
+    batch, side = 8 if DEVICE == "cuda" else 2, setting.side // 2
+    inputs = torch.randn(batch, 7, side, side, device=DEVICE)
+    label = torch.randint(20, (batch, side, side), device=DEVICE)
+    samples = [SegDataSample(gt_sem_seg=PixelData(data=plane[None])) for plane in label]
+
+    def stepper(model, loss, amp, fused):
+        settings = setting.config().optim_wrapper
+        settings.optimizer.update(fused=fused, lr=1e-6)
+        optimizer = build_optim_wrapper(model, settings)
+
+        def step():
+            with bf16(enabled=amp):
+                value = loss()
+            optimizer.update_params(value)
+
+        return step
+
+    def ours(amp, compiled):
+        model = setting.build(compiled=compiled)
+        return stepper(model, lambda: sum(model(inputs, samples, "loss").values()), amp, True)
+
+    def theirs(amp):
+        model, frames = _baseline(setting.build(), inputs)
+        return stepper(
+            model, lambda: nll_loss(model(frames, interpolation=True).log(), label), amp, None
+        )
+
+    _compare(f"training step, batch {batch}", _variants(setting, ours), theirs)
+
+
+def _predictor(forward, amp=False):
+    def run():
+        with torch.no_grad(), bf16(enabled=amp):
+            return forward()
+
+    return run
+
+
+def _our_inference(setting, inputs, amp=False, compiled=False, **changes):
+    model = setting.build(compiled=compiled, **changes).eval()
+    fold_batch_norm(model, torch.bfloat16 if amp else None)
+    return _predictor(lambda: model.predict(inputs), amp)
+
+
+def _their_inference(setting, inputs, amp=False):
+    model, frames = _baseline(setting.build(), inputs)
+    return _predictor(lambda: model.eval()(frames, interpolation=True).max(1), amp)
+
+
+def _frame(setting):
+    return torch.rand(1, 7, setting.side, setting.side, device=DEVICE)
+
+
+def inference(setting):
+    ours, theirs = (
+        partial(f, setting, _frame(setting)) for f in (_our_inference, _their_inference)
+    )
+    _compare("inference", _variants(setting, ours), theirs)
+
+
+def robust(setting):
+    recipes = dict(health={}, calibrate=True), {}
+    functions = [_our_inference(setting, _frame(setting), **recipe) for recipe in recipes]
+    rounds = [[measure(f, budget=1, warm_up=0) for f in functions] for _ in range(3)]
+    gated, plain = map(min, zip(*rounds, strict=True))
+    row("inference, robust recipe", gated, "the paper's recipe", plain)
+
+
+def onnx(setting):
+    if DEVICE != "cpu":
+        return
+    export_onnx(setting.checkpoint(), setting.folder / "model.onnx")
+    options, inputs = SessionOptions(), _frame(setting)
+    options.intra_op_num_threads = torch.get_num_threads()
+    baseline = measure(_their_inference(setting, inputs))
+    session = InferenceSession(setting.folder / "model.onnx", options)
+    arrays = (*inputs.split([3, 2, 1, 1], dim=1), torch.ones(1, 4))
+    feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), arrays, strict=True)}
+    cost = measure(lambda: session.run(["labels"], feed))
+    row("ONNX Runtime", cost, f"{BASELINE}, float32", baseline)
+
+
+def classifier(setting):
+    config = shipped("recognition/emdl_ecolaf_washington")
+    model, inputs = (
+        MODELS.build(config.model).to(DEVICE).eval(),
+        torch.randn(32, 6, 227, 227, device=DEVICE),
+    )
+    streams = []
+    for name, stream in copy.deepcopy(model.experts).items():
+        to_map = nn.Sequential(stream.neck, model.heads[name], nn.Unflatten(1, (-1, 1, 1)))
+        streams.append(nn.Module())
+        streams[-1].forward = lambda x, stream=stream, to_map=to_map: to_map(stream.backbone(x)[-1])
+    reference = ECOLAF(streams, model.num_classes).to(DEVICE)
+    frames = [part.contiguous() for part in inputs.split(3, dim=1)]
+    fold_batch_norm(model)
+    ours, theirs = _predictor(lambda: model(inputs)), _predictor(lambda: reference(frames))
+    row("classifier, batch 32", measure(ours), BASELINE, measure(theirs))
