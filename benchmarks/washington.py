@@ -73,7 +73,8 @@ def main():
     reports |= run_all([(study, *job) for study in ("all", "unseen") for job in chosen])
 
     print(
-        "| Run | Accuracy | No RGB | No depth | NLL | ECE | u | u, noisy RGB | u, no RGB | u, unseen | AUROC, unseen |"
+        "| Run | Accuracy | No RGB | No depth | NLL | ECE "
+        "| u | u, noisy RGB | u, no RGB | u, unseen | AUROC, unseen |"
     )
     print(f"|---|{'---:|' * 10}")
     for job, report in sorted(reports.items()):

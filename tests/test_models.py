@@ -18,8 +18,14 @@ BACKBONES = {
     "resnet": (BACKBONE, 16),
     "resnet_v1c": (dict(type="ResNetV1c", depth=50, stem_channels=8, base_channels=2), 64),
     "mit": (dict(type="MixVisionTransformer", embed_dims=4, num_layers=[1] * 4), 32),
-    "swin": (dict(type="SwinTransformer", embed_dims=6, depths=[1] * 4, num_heads=[1] * 4, out_indices=(3,)), 48),
-    "cgnet": (dict(type="CGNet", num_channels=(8, 16, 32), num_blocks=(1, 1), reductions=(2, 2)), 64),
+    "swin": (
+        dict(
+            type="SwinTransformer", embed_dims=6, depths=[1] * 4, num_heads=[1] * 4,
+            out_indices=(3,),
+        ),
+        48,
+    ),
+    "cgnet": (dict(type="CGNet", num_channels=(8, 32, 32), num_blocks=(1, 1)), 64),
     "unet": (
         dict(
             type="UNet", base_channels=4, num_stages=2, strides=(1, 1), enc_num_convs=(1, 1),

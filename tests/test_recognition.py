@@ -29,7 +29,8 @@ SMALL = [
     "model.stream.backbone.num_stages=1", "model.stream.backbone.strides=[1]",
     "model.stream.backbone.dilations=[1]", "model.stream.backbone.out_indices=[0]",
     "train_cfg.max_epochs=4", "train_dataloader.batch_size=4",
-    *(f"{s}_dataloader.{o}" for s in ("train", "test") for o in ("num_workers=0", "dataset.pipeline.2.side=32")),
+    "train_dataloader.num_workers=0", "train_dataloader.dataset.pipeline.2.side=32",
+    "test_dataloader.num_workers=0", "test_dataloader.dataset.pipeline.2.side=32",
 ]  # fmt: skip
 SAMPLE = "rgbd-dataset/apple/apple_1/apple_1_2_1"
 

@@ -30,7 +30,7 @@ class AlexNetNeck(Sequential):
 
 @dataclass(frozen=True)
 class StreamSettings:
-    """``backbone`` ends in a map of ``channels``, which ``neck`` turns into ``features`` numbers."""
+    """``backbone`` ends in a map of ``channels``; ``neck`` makes ``features`` numbers of it."""
 
     backbone: Mapping[str, Any]
     channels: int

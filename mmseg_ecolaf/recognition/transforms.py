@@ -38,7 +38,7 @@ def read_location(path: Path) -> tuple[int, int]:
 
 @TRANSFORMS.register_module()
 class EncodeCropHHA(EncodeHHA):
-    """``EncodeHHA`` for ``*_depthcrop`` files, placed in the frame by the ``*_loc.txt`` beside them.
+    """``EncodeHHA`` for ``*_depthcrop`` files, placed by the ``*_loc.txt`` beside them.
 
     Any other input is taken to be centred on the optical axis.
     """

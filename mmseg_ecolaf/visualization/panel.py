@@ -16,7 +16,7 @@ from .tiles import UNLABELLED, label_tile, sensor_tile, thumbnail, unit_tile
 
 
 def seen_frames(model: SensorModel, batch: dict[str, Any]) -> list[dict[str, Tensor]]:
-    """For each sample of a preprocessed batch, thumbnails of the sensors as their experts saw them."""
+    """For each sample of a preprocessed batch, thumbnails of what the experts saw."""
     view = model.test_view(batch["inputs"], batch["data_samples"])
     seen = []
     for index, sample in enumerate(view.samples):

@@ -1,0 +1,113 @@
+"""The guides' configs, commands and programs, run as they are printed."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mmseg_ecolaf.failures import Failure, FailureContext
+from mmseg_ecolaf.modality import Modality
+
+from helpers import CONFIGS, ROOT, blocks, ecolaf, random_batch, read_report, save, score, train
+
+# Appended to the first guide's config: one short epoch, saved under the guide's name.
+SHORTER = """
+model.update(from_scratch=True)
+train_cfg = dict(max_epochs=1, val_interval=1)
+custom_hooks = [dict(type="CalibrationHook", steps=2)]
+default_hooks = dict(checkpoint=dict(filename_tmpl="epoch_50.pth", save_best=None))
+"""
+RANDOM = np.random.default_rng(0)
+
+
+def code_blocks(page):
+    text = (ROOT / "docs" / page).read_text()
+    return re.findall(r"^```(bash|python)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def follow(page):
+    for language, code in code_blocks(page):
+        if language == "bash":
+            for line in code.splitlines():
+                program, *arguments = shlex.split(line)
+                assert program == "ecolaf"
+                ecolaf(*arguments)
+        elif name := re.match(r"# (\w+\.py)\n", code):
+            Path(name[1]).write_text(code + (SHORTER if name[1] == "mine.py" else ""))
+        else:
+            exec(code, {})
+
+
+def picture(channels, dtype=np.uint8):
+    return RANDOM.integers(np.iinfo(dtype).max, size=(64, 96, channels), dtype=dtype)
+
+
+def write_splits(root, files):
+    """Two samples a split. ``files`` gives each one's arrays by their path's pattern."""
+    for index, split in enumerate(("train", "val", "test")):
+        stems = [f"{2 * index + n:04d}" for n in (1, 2)]
+        for stem in stems:
+            for pattern, array in files(blocks(RANDOM, (64, 96), 3)).items():
+                save(root / pattern.format(stem=stem, split=split), array)
+        (root / f"{split}.txt").write_text("\n".join(stems))
+
+
+def test_the_guides_lead_from_folders_to_a_deployed_model():
+    write_splits(
+        Path("data/mine"),
+        lambda label: {
+            "rgb/{stem}.jpg": picture(3),
+            "thermal/{stem}.png": picture(1),
+            "labels/{stem}.png": label,
+        },
+    )
+    for page in ("own-data.md", "backbones.md", "deployment.md"):
+        follow(page)
+    assert list(read_report(Path("work_dirs/mine"))["failures"]["zeroed"]["subsets"]) == [
+        "rgb",
+        "thermal",
+        "rgb+thermal",
+    ]
+    promised = [
+        "work_dirs/check_data/contact_sheet.png", "work_dirs/report/report.html", "mine.onnx",
+        "panels/vis_data/vis_image", "results/0006.png", "night/panels/0001.jpg",
+    ]  # fmt: skip
+    assert [path for path in promised if not Path(path).exists()] == []
+
+
+def test_the_installation_check_prints_the_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        follow("install.md")
+    assert f"## {capsys.readouterr().out}" in (ROOT / "CHANGELOG.md").read_text()
+
+
+def test_the_documented_failure_blanks_whole_rows():
+    follow("evaluation.md")
+    frame = random_batch()[0][0]
+    blank = Failure.parse("stripes").apply(frame, FailureContext(Modality("s", 5), "")) == 0
+    assert blank.any() and (blank == blank[:1, :, :1]).all()
+
+
+EXAMPLES = {
+    "rgb_thermal_mfnet": lambda label: {
+        "images/{stem}.png": picture(4),
+        "labels/{stem}.png": label,
+    },
+    "rgbd_16bit": lambda label: {
+        "{split}/rgb/{stem}.jpg": picture(3),
+        "{split}/depth/{stem}.png": label.astype(np.uint16) * 2000,
+        "{split}/labels/{stem}.png": label,
+    },
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_example_configs_train_and_test(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("ECOLAF_DATA_ROOT", str(tmp_path))
+    write_splits(tmp_path, EXAMPLES[name])
+    config = CONFIGS / "examples" / f"{name}.py"
+    options = ["model.from_scratch=True", "train_cfg.max_epochs=1", "custom_hooks.0.steps=2"]
+    report = score(config, train(config, tmp_path, *options), tmp_path, *options)
+    assert report["samples"] == 2 and len(report["failures"]["removed"]["subsets"]) == 3
