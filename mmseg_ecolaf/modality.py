@@ -110,7 +110,7 @@ def _parse(declaration: Mapping[str, Any] | Modality) -> Modality:
         return declaration
     settings = dict(declaration)
     name = settings.get("name")
-    shared = {key: settings.pop(key) for key in ("folder", "suffix", "bands") if key in settings}
+    shared = {f.name: settings.pop(f.name) for f in fields(Source) if f.name in settings}
     settings["files"] = [
         from_settings(Source, {"folder": name, **shared, **file}, f"A file of sensor '{name}'")
         for file in settings.get("files") or [{}]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import tifffile
 from PIL import ExifTags, Image
+from tifffile import PHOTOMETRIC, TiffFile
 
 from ..errors import InputError
 
@@ -54,7 +54,7 @@ def _picture(path: Path, indices: bool) -> np.ndarray:
 
 
 def _tiff(path: Path, indices: bool) -> np.ndarray:
-    with tifffile.TiffFile(path) as file:
+    with TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
         order = sorted(range(series.ndim), key=lambda axis: "YX".find(series.axes[axis]) % 3)
         shape = tuple(series.shape[axis] for axis in order)
@@ -63,7 +63,7 @@ def _tiff(path: Path, indices: bool) -> np.ndarray:
             _check_header(path, (*shape, len(file.series)))
             return np.dstack([band.asarray().transpose(order) for band in file.series])
         array = series.asarray().transpose(order)
-        if page.colormap is not None and page.photometric.name == "PALETTE" and not indices:
+        if page.colormap is not None and page.photometric == PHOTOMETRIC.PALETTE and not indices:
             return (page.colormap.T >> 8).astype(np.uint8)[array]
         return array
 

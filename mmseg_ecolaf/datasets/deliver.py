@@ -34,7 +34,7 @@ class DeLiVERDataset(MultiSensorDataset):
         super().__init__(reduce_zero_label=reduce_zero_label, **kwargs)
 
     def _index(self, source: Source, sources: Sequence[Source]) -> dict[str, str]:
-        found = {}
+        found: dict[str, str] = {}
         for weather in WEATHERS:
             prefix = f"{weather}/{self.split}"
             files = index_folder(self._folder(source) / prefix, source.suffix)

@@ -50,7 +50,7 @@ class LoadSensors(BaseTransform):
         self.modalities = Modalities(modalities) if modalities else None
 
     def _read(self, results: Results) -> dict[str, np.ndarray]:
-        modalities = results.setdefault("modalities", self.modalities)
+        modalities = results["modalities"] = self.modalities or results["modalities"]
         if "img" in results:  # already stacked, by a caller of `inference_model`
             inputs = _unstack(modalities, results["img"])
         else:

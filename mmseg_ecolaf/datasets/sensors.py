@@ -1,6 +1,5 @@
 """From a sample's files or arrays to its sensors, and from those to one stacked image."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,11 +18,12 @@ def resize(array: np.ndarray, shape: tuple[int, int], interpolation: int) -> np.
     """Resize ``(H, W, C)`` to ``shape``, with any number of channels."""
     if array.shape[:2] == shape:
         return array
-    parts = [
-        cv2.resize(array[..., start : start + 4], shape[::-1], interpolation=interpolation)
-        for start in range(0, array.shape[2], 4)
-    ]
-    return np.dstack(parts) if len(parts) > 1 else np.atleast_3d(parts[0])
+    if array.shape[2] == 1 or (array.shape[2] <= 4 and array.strides[2] == array.itemsize):
+        return np.atleast_3d(cv2.resize(array, shape[::-1], interpolation=interpolation))
+    planes = np.empty((array.shape[2], *shape), array.dtype)
+    for plane, source in zip(planes, array.transpose(2, 0, 1), strict=True):
+        cv2.resize(source, shape[::-1], plane, interpolation=interpolation)
+    return planes.transpose(1, 2, 0)
 
 
 def colour_or_grey(array: np.ndarray) -> np.ndarray:
@@ -73,10 +73,10 @@ def _exact_values(array: np.ndarray, sensor: Modality, origin: str) -> np.ndarra
         if array.dtype.kind == "f":
             holes |= ~np.isfinite(array)
         fill = np.array(sensor.mean, np.float32) * (sensor.scale or 1)
-        array = np.where(holes, fill, _convert(array, sensor, np.dtype(np.float32)))
+        array = np.where(holes, fill, _copy(array, sensor, np.empty(array.shape, np.float32)))
     if array.dtype not in ("u1", "u2"):
         array = array.astype(np.float32, copy=False)
-        if not math.isfinite(array.min()) or not math.isfinite(array.max()):
+        if not np.isfinite(array).all():
             raise InputError(
                 f"{origin} contains NaN or infinity. Repair it, or give sensor "
                 f"'{sensor.name}' nodata='nan' if those values mark holes."
@@ -84,22 +84,30 @@ def _exact_values(array: np.ndarray, sensor: Modality, origin: str) -> np.ndarra
     return array
 
 
-def _convert(array: np.ndarray, sensor: Modality, dtype: np.dtype) -> np.ndarray:
-    """Widen the type. Unless the sensor fixes its scale, full scale stays full scale."""
-    old, new = full_scale(array.dtype), full_scale(dtype)
-    array = array.astype(dtype, copy=False)
+def _copy(array: np.ndarray, sensor: Modality, out: np.ndarray) -> np.ndarray:
+    """Widen into ``out``. Unless the sensor fixes its scale, full scale stays full scale."""
+    old, new = full_scale(array.dtype), full_scale(out.dtype)
     if sensor.scale is not None or old == new:
-        return array
-    return array * dtype.type(new // old) if new > old else array / dtype.type(old)
+        out[:] = array
+    elif new > old:
+        np.multiply(array, out.dtype.type(new // old), out=out)
+    else:
+        np.divide(array, out.dtype.type(old), out=out)
+    return out
 
 
-def _join(parts: list[np.ndarray], sensor: Modality, origins: list[str]) -> np.ndarray:
-    if len(parts) == 1:
-        return parts[0]
-    for part, origin in zip(parts, origins, strict=True):
-        check_size(part.shape, origin, parts[0].shape, origins[0])
-    dtype = np.result_type(*parts)
-    return np.dstack([_convert(part, sensor, dtype) for part in parts])
+def _planes(parts: Sequence[tuple[np.ndarray, Modality, int]], channels: int) -> np.ndarray:
+    """``(H, W, channels)`` from arrays, their sensors and their first channels; the rest is 0.
+
+    It lies channel by channel in memory, which is how the model wants it.
+    """
+    dtype = np.result_type(*(array for array, _, _ in parts))
+    whole = sum(array.shape[2] for array, _, _ in parts) == channels
+    planes = (np.empty if whole else np.zeros)((channels, *parts[0][0].shape[:2]), dtype)
+    for array, sensor, start in parts:
+        for index in range(array.shape[2]):
+            _copy(array[..., index], sensor, planes[start + index])
+    return planes.transpose(1, 2, 0)
 
 
 def check_size(shape: Sequence[int], origin: str, expected: Sequence[int], other: str) -> None:
@@ -134,10 +142,11 @@ def read_sensor(
             origin = str(item)
             array = decoded[origin] = decoded[origin] if origin in decoded else decode(item)
         array = _fit_channels(array, width, bands, sensor, origin)
-        parts.append(_exact_values(array, sensor.part(start, width), origin))
+        parts.append((_exact_values(array, sensor.part(start, width), origin), sensor, start))
         origins.append(origin)
+        check_size(array.shape, origin, parts[0][0].shape, origins[0])
         start += width
-    return _join(parts, sensor, origins), origins[0]
+    return parts[0][0] if len(parts) == 1 else _planes(parts, start), origins[0]
 
 
 def read_sensors(
@@ -161,11 +170,5 @@ def read_sensors(
 
 def stack(modalities: Modalities, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
     """All sensors as one ``(H, W, C)`` image of the narrowest exact type; absent ones are 0."""
-    dtype = np.result_type(*arrays.values())
-    # Channel by channel in memory, which is how the model wants it.
-    planes = np.zeros((modalities.channels, *next(iter(arrays.values())).shape[:2]), dtype)
-    for sensor in modalities:
-        if sensor.name in arrays:
-            array = _convert(arrays[sensor.name], sensor, dtype)
-            planes[modalities.span(sensor)] = array.transpose(2, 0, 1)
-    return planes.transpose(1, 2, 0)
+    parts = [(arrays[s.name], s, modalities.span(s).start) for s in modalities if s.name in arrays]
+    return _planes(parts, modalities.channels)

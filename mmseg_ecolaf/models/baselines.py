@@ -90,7 +90,8 @@ class LateFusion(SensorSegmentor):
         self._adopt(self.experts[self.modalities[0].name])
 
     def loss(self, inputs: Tensor, data_samples: list[SegDataSample]) -> dict[str, Tensor]:
-        view, losses = View(inputs, data_samples, self.modalities), {}
+        view = View(inputs, data_samples, self.modalities)
+        losses: dict[str, Tensor] = {}
         for sensor in self.modalities:
             expert = self.experts[sensor.name]
             own, features = expert.training_pass(view, sensor)

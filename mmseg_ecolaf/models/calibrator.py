@@ -1,7 +1,5 @@
 """The last step of the robust recipe: honest probabilities, and an Ω that means something."""
 
-import math
-
 import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
@@ -41,7 +39,7 @@ class Calibrator(BaseModule):
         probabilities = (logits * self.sharpness(clues).exp()).softmax(dim=1)
         top = probabilities.detach().amax(1, keepdim=True).logit(1e-6)
         right = top + self.judge(torch.cat([clues, top], dim=1))
-        return probabilities, right, 1 - math.prod((1 - health).split(1, dim=1))
+        return probabilities, right, 1 - (1 - health).prod(1, keepdim=True)
 
     @staticmethod
     def _mass(probabilities: Tensor, reliability: Tensor) -> Tensor:

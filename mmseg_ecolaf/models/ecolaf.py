@@ -232,7 +232,8 @@ class ECoLaF(SensorSegmentor):
         return self.decide(opinions, presence, view.batch, size)
 
     def loss(self, inputs: Tensor, data_samples: list[SegDataSample]) -> dict[str, Tensor]:
-        view, losses = View(inputs, data_samples, self.modalities), {}
+        view = View(inputs, data_samples, self.modalities)
+        losses: dict[str, Tensor] = {}
         if not self.freeze_experts:
             losses |= self._segmentation_losses(view)
         if self.gates is not None:

@@ -6,7 +6,7 @@ from random import Random
 import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d
 
 from ..failures import Failure, FailureContext
 from ..modality import Modality
@@ -15,6 +15,7 @@ TRAINING_FAILURES = ("zeroed", "black", "saturated", "noise", "noise:0.4", "low_
 
 # Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
 LEAST_HEALTH = 1e-3
+_CELL = 8
 
 
 def trust_from(health: Tensor) -> Tensor:
@@ -68,19 +69,32 @@ class Corrupter:
         return corrupted, intact
 
 
-def _texture(frames: Tensor) -> Tensor:
-    """For each channel of each 8 x 8 cell: its level, and its contrast at three scales."""
-    features = []
-    for cell in (4, 2, 1):
-        coarse = avg_pool2d(frames, 2)
-        rows, columns = 2 * coarse.shape[2], 2 * coarse.shape[3]
-        first, second = frames[..., :rows:2, :columns:2], frames[..., 1:rows:2, 1:columns:2]
-        # The first vanishes on a constant; the second on a ramp too, so that it measures grain.
-        for detail in (first - second, first + second - 2 * coarse):
-            features.append(avg_pool2d(detail.abs(), cell))
-        frames = coarse
-    # On a log scale, faint texture is as far from none as strong texture is from faint.
-    return torch.cat([frames, (torch.cat(features, dim=1) + 1e-3).log() / 2 + 1.5], dim=1)
+class _Texture(nn.Module):
+    """For each channel of each 8 x 8 cell: its level, and two contrasts at each of three scales."""
+
+    filters: Tensor
+    averages: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Each measure is linear in the cell, so its response to single pixels is its filter.
+        cell, details = torch.eye(_CELL**2).view(-1, 1, _CELL, _CELL), []
+        for _ in range(3):
+            first, second, cell = cell[..., ::2, ::2], cell[..., 1::2, 1::2], avg_pool2d(cell, 2)
+            # The first vanishes on a constant; the second on a ramp too, so it measures grain.
+            details += [(first - second).flatten(1), (first + second - 2 * cell).flatten(1)]
+        averages = torch.block_diag(*(torch.ones_like(d[:1]) / d.shape[1] for d in details))
+        filters = torch.cat([cell.flatten(1), *details], dim=1).T.reshape(-1, 1, _CELL, _CELL)
+        self.register_buffer("filters", filters.contiguous(), persistent=False)
+        self.register_buffer("averages", averages[..., None, None], persistent=False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        with torch.autocast(frames.device.type, enabled=False):
+            responses = conv2d(frames.flatten(0, 1)[:, None], self.filters, stride=_CELL)
+            contrasts = conv2d(responses[:, 1:].abs(), self.averages)
+        # On a log scale, faint texture is as far from none as strong texture is from faint.
+        features = torch.cat([responses[:, :1], (contrasts + 1e-3).log() / 2 + 1.5], dim=1)
+        return features.reshape(frames.shape[0], -1, *features.shape[2:])
 
 
 class HealthGate(BaseModule):
@@ -92,6 +106,7 @@ class HealthGate(BaseModule):
 
     def __init__(self, in_channels: int, channels: int = 16) -> None:
         super().__init__()
+        self.texture = _Texture()
         self.cells = nn.Sequential(
             nn.Conv2d(7 * in_channels, channels, 1),
             nn.LeakyReLU(0.1),
@@ -103,11 +118,11 @@ class HealthGate(BaseModule):
 
     def forward(self, frames: Tensor) -> Tensor:
         """Health logits ``(N, 1, H/8, W/8)``."""
-        cells = self.cells(_texture(frames))
+        cells = self.cells(self.texture(frames))
         return self.verdict(cells + self.overall(cells.mean((2, 3), keepdim=True))).float()
 
     def loss(self, frames: Tensor, intact: Tensor, counted: Tensor) -> Tensor:
         """``intact`` is the target, and ``counted`` is 0 on padding; both are ``(N, 1, H, W)``."""
         logits = self(frames)
-        target, weight = avg_pool2d(intact, 8), avg_pool2d(counted, 8)
+        target, weight = avg_pool2d(intact, _CELL), avg_pool2d(counted, _CELL)
         return binary_cross_entropy_with_logits(logits, target, (weight > 0.99).float())

@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.config import ConfigDict
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import InputError
 from ..modality import Modalities
@@ -97,7 +97,7 @@ class SensorModel(BaseModel):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-def unwrap(model: nn.Module) -> Any:
+def unwrap(model: Any) -> Any:
     """The :class:`SensorModel` inside any DDP and TTA wrappers."""
     while not isinstance(model, SensorModel):
         if not hasattr(model, "module"):

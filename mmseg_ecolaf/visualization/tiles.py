@@ -41,7 +41,7 @@ def _stretched(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
 def sensor_tile(sensor: Modality, frame: Tensor) -> np.ndarray:
     """A normalised frame ``(C, h, w)``, shown in the way that suits the sensor's kind."""
     normalised = frame.float().cpu().numpy().transpose(1, 2, 0)
-    values = normalised * np.float32(sensor.std) + np.float32(sensor.mean)
+    values = normalised * np.array(sensor.std, "f4") + np.array(sensor.mean, "f4")
     measured = np.ones(values.shape[:2], bool)
     if sensor.nodata is not None:  # holes were filled with the mean
         measured = (np.abs(normalised) > 1e-6).any(2)
