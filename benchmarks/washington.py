@@ -11,9 +11,10 @@ from mmseg_ecolaf.launch import configs_folder
 from mmseg_ecolaf.report import record
 from mmseg_ecolaf.report.tables import fullest
 
-FORMS, LAMBDAS = ("paper", "sensoy"), (0.0003, 0.003, 0.03, 0.3)
+FORMS, LAMBDAS = ("paper", "sensoy"), (0.0001, 0.001, 0.01, 0.1)
 SHARED = [
-    "train_dataloader.batch_size=32",
+    "train_dataloader.batch_size=16",
+    "default_hooks.checkpoint.interval=15",
     "train_dataloader.num_workers=0",
     "test_dataloader.num_workers=0",
 ]

@@ -39,6 +39,8 @@ class DirichletHead(BaseModule):
         form: The loss: ``paper`` (Eq. 5 as printed) or ``sensoy``.
         lam: λ, the weight of the KL term.
         anneal_epochs: With ``sensoy``, λ rises from 0 over so many epochs.
+        gain: Multiplies the linear layer. Confidence takes evidence far above K, which the squared
+            error's small gradients would otherwise be slow to reach.
     """
 
     def __init__(
@@ -48,15 +50,18 @@ class DirichletHead(BaseModule):
         form: str = "paper",
         lam: float = 0.001,
         anneal_epochs: int = 10,
+        gain: float = 10.0,
     ) -> None:
         super().__init__()
         if form not in _LOSSES or lam < 0:
             raise InputError(f"DirichletHead takes a form of {list(_LOSSES)}, and lam >= 0.")
         self.linear = nn.Linear(features, num_classes)
-        self.form, self.lam, self.anneal_epochs = form, lam, anneal_epochs
+        nn.init.normal_(self.linear.weight, std=0.01 / gain)
+        nn.init.zeros_(self.linear.bias)
+        self.form, self.lam, self.anneal_epochs, self.gain = form, lam, anneal_epochs, gain
 
     def evidence(self, features: Tensor) -> Tensor:
-        return softplus(widen(self.linear(features)))
+        return softplus(self.gain * widen(self.linear(features)))
 
     def forward(self, features: Tensor) -> Maps:
         mass = belief.from_evidence(self.evidence(features))
