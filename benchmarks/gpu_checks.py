@@ -4,6 +4,7 @@ import argparse
 import gc
 import logging
 import math
+import re
 import sys
 import tempfile
 import warnings
@@ -22,8 +23,10 @@ FITS_24_GB = {"mcubes": (8, True), "deliver": (2, True)}
 class _Watch(Hook):
     """Keeps the losses, and makes a wait for the GPU an error in the model's second pass."""
 
+    priority = "HIGHEST"  # the logger resets the peak
+
     def __init__(self, model):
-        self.losses, loss = [], model.loss
+        self.losses, self.peak, loss = [], 0, model.loss
 
         def strict_loss(*arguments):
             if DEVICE == "cuda":
@@ -37,6 +40,7 @@ class _Watch(Hook):
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
         self.losses.append(outputs["loss"].item())
+        self.peak = max(self.peak, torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0)
 
 
 def check(name, dataset, folder):
@@ -49,7 +53,7 @@ def check(name, dataset, folder):
         batch, passes = 2, 1
     config.train_dataloader.batch_size, config.model.backbone.with_cp = batch, with_cp
     config.train_dataloader.dataset.indices = batch * max(passes, 2)
-    config.val_dataloader.dataset.indices = 1
+    config.val_dataloader.dataset.indices, config.val_dataloader.num_workers = 1, 0
     config.train_cfg.update(max_epochs=1, val_interval=1)
     config.default_hooks.checkpoint.update(interval=-1, save_last=False, save_best=None)
     config.env_cfg.cudnn_benchmark = False
@@ -60,14 +64,13 @@ def check(name, dataset, folder):
     finite = all(map(math.isfinite, watch.losses)) and all(
         p.isfinite().all() for p in runner.model.parameters()
     )
-    peak = f"{torch.cuda.max_memory_allocated() / 2**30:.1f}" if DEVICE == "cuda" else "-"
-    print(f"| `{name}` | {passes} x {batch} | {watch.losses[-1]:.2f} | {peak} |", flush=True)
+    print(f"| `{name}` | {passes} x {batch} | {watch.losses[-1]:.2f} | {watch.peak / 2**30:.1f} |", flush=True)
     return finite
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="a text that the configs' names must contain")
+    parser.add_argument("--only", default="", help="a pattern that the configs' names must contain")
     only = parser.parse_args().only
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
@@ -81,7 +84,7 @@ def main():
                 gc.collect()
                 torch.cuda.empty_cache()
                 torch.cuda.reset_peak_memory_stats()
-            if only in f"{name}.py" and not check(name, dataset, Path(folder)):
+            if re.search(only, name) and not check(name, dataset, Path(folder)):
                 sys.exit(f"{name} is not finite")
 
 

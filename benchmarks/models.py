@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from ecolaf import ECOLAF
 from mmengine.optim import build_optim_wrapper
+from mmengine.registry import MODELS
 from mmengine.structures import PixelData
 from onnxruntime import InferenceSession, SessionOptions
 from torch import nn
@@ -16,7 +17,6 @@ from mmseg_ecolaf.apis.export import export_onnx
 from mmseg_ecolaf.models.folding import fold_batch_norm
 from mmseg_ecolaf.models.weights import repeat_channels
 
-from mmpretrain.registry import MODELS
 from mmseg.structures import SegDataSample
 
 from common import DEVICE, measure, row, shipped
