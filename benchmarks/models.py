@@ -14,8 +14,9 @@ from torch.nn.functional import nll_loss
 
 from mmseg_ecolaf import belief
 from mmseg_ecolaf.apis.export import export_onnx
+from mmseg_ecolaf.modality import Modalities
 from mmseg_ecolaf.models.folding import fold_batch_norm
-from mmseg_ecolaf.models.weights import repeat_channels
+from mmseg_ecolaf.models.weights import repeat_channels, without_pretrained
 
 from mmseg.structures import SegDataSample
 
@@ -70,12 +71,13 @@ def fusion(setting):
         _fusion(*sizes, setting.compiled and index == 0)
 
 
-def _baseline(model, inputs):
-    """The authors' model on copies of our experts, and its inputs."""
-    experts = [nn.Sequential(e.backbone, e.decode_head.head) for e in model.experts.values()]
-    sensors = model.modalities
+def _baseline(setting, inputs):
+    """The authors' model on the same stock backbones and heads, and its inputs."""
+    config = without_pretrained(setting.config().model)
+    sensors, head = Modalities(config["modalities"]), {**config["decode_head"], "num_classes": 21}
+    experts = [nn.Sequential(MODELS.build(config["backbone"]), MODELS.build(head)) for _ in sensors]
     frames = [repeat_channels(inputs[:, sensors.span(s)], 3).contiguous() for s in sensors]
-    return ECOLAF(copy.deepcopy(experts), model.num_classes).to(DEVICE), frames
+    return ECOLAF(experts, 20).to(DEVICE), frames
 
 
 def _compare(name, ours, theirs):
@@ -117,7 +119,7 @@ def training(setting):
         return stepper(model, lambda: sum(model(inputs, samples, "loss").values()), amp, True)
 
     def theirs(amp):
-        model, frames = _baseline(setting.build(), inputs)
+        model, frames = _baseline(setting, inputs)
         return stepper(
             model, lambda: nll_loss(model(frames, interpolation=True).log(), label), amp, None
         )
@@ -140,7 +142,7 @@ def _our_inference(setting, inputs, amp=False, compiled=False, **changes):
 
 
 def _their_inference(setting, inputs, amp=False):
-    model, frames = _baseline(setting.build(), inputs)
+    model, frames = _baseline(setting, inputs)
     return _predictor(lambda: model.eval()(frames, interpolation=True).max(1), amp)
 
 

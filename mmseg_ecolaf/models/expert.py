@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from mmcv.cnn.bricks.transformer import MultiheadAttention
 from mmengine.config import Config
 from mmengine.model import ModuleDict
 from mmengine.structures import PixelData
@@ -19,6 +20,11 @@ from .weights import accept_rgb_weights, fit_backbone, repeat_channels, without_
 
 Parts = Mapping[str, Any]
 PART_NAMES = ("backbone", "neck", "decode_head", "auxiliary_head")
+
+
+def _without_weights(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """The host discards the attention weights, and asking for them rules out the fused kernel."""
+    return args, {"need_weights": False, **kwargs}
 
 
 class Expert(EncoderDecoder):
@@ -39,6 +45,9 @@ class Expert(EncoderDecoder):
         super().__init__(backbone, wrap_head(parts["decode_head"]), parts.get("neck"), auxiliary)
         self.width = width
         accept_rgb_weights(self.backbone, width)
+        for module in self.modules():
+            if isinstance(module, MultiheadAttention):
+                module.attn.register_forward_pre_hook(_without_weights, with_kwargs=True)
 
     def extract_feat(self, inputs: Tensor) -> list[Tensor]:
         inputs = repeat_channels(inputs, self.width)

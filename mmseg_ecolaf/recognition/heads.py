@@ -48,7 +48,7 @@ class DirichletHead(BaseModule):
         features: int,
         num_classes: int,
         form: str = "paper",
-        lam: float = 0.001,
+        lam: float = 0.0001,
         anneal_epochs: int = 10,
         gain: float = 10.0,
     ) -> None:
