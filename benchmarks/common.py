@@ -1,8 +1,10 @@
 """Timing, and the models and synthetic files that the benchmarks share."""
 
+import ctypes
 import gc
 import io
 import logging
+import sys
 import threading
 import time
 from contextlib import contextmanager, redirect_stdout
@@ -65,6 +67,8 @@ def measure(function, budget=3.0, warm_up=1, on_gpu=DEVICE == "cuda"):
     for _ in range(warm_up):
         function()
     gc.collect()
+    if sys.platform == "linux":  # or the peak would include what earlier cases left on the heap
+        ctypes.CDLL(None).malloc_trim(0)
     with peak_memory(on_gpu) as peak:
         while sum(times) <= (budget / 3 if on_gpu else budget):
             wait()

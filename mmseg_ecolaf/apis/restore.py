@@ -1,5 +1,6 @@
 """A model from its checkpoint alone, running nothing that the file could have smuggled in."""
 
+import warnings
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -75,6 +76,8 @@ def restore_model(
     config = Config(description)
     stored = {k: v for k, v in config.model.get("test_cfg", {}).items() if k != "drop_modalities"}
     config.model.test_cfg = ConfigDict({**stored, "failure": "zeroed", **(test_cfg or {})})
-    model = revert_sync_batchnorm(MODELS.build(config.model))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="mmseg")  # about losses, which nothing here uses
+        model = revert_sync_batchnorm(MODELS.build(config.model))
     model.load_state_dict(checkpoint["state_dict"], strict=False)  # the model checks its own keys
     return model.eval(), config

@@ -50,4 +50,5 @@ default_hooks = dict(
 )
 visualizer = dict(type="UniversalVisualizer", vis_backends=[dict(type="LocalVisBackend")])
 env_cfg = dict(cudnn_benchmark=True, mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0))
+sync_bn = "torch"  # applies only to a run on several GPUs
 randomness = dict(seed=0, diff_rank_seed=True)
