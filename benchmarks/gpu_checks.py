@@ -64,7 +64,10 @@ def check(name, dataset, folder):
     finite = all(map(math.isfinite, watch.losses)) and all(
         p.isfinite().all() for p in runner.model.parameters()
     )
-    print(f"| `{name}` | {passes} x {batch} | {watch.losses[-1]:.2f} | {watch.peak / 2**30:.1f} |", flush=True)
+    print(
+        f"| `{name}` | {passes} x {batch} | {watch.losses[-1]:.2f} | {watch.peak / 2**30:.1f} |",
+        flush=True,
+    )
     return finite
 
 

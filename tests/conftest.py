@@ -22,7 +22,10 @@ def _trained(tmp_path_factory, data, **model):
     folder = tmp_path_factory.mktemp("run")
     config = write_config(folder / "config.py", data, **model)
     return SimpleNamespace(
-        config=config, checkpoint=train(config, folder / "work_dir"), folder=folder / "work_dir", data=data
+        config=config,
+        checkpoint=train(config, folder / "work_dir"),
+        folder=folder / "work_dir",
+        data=data,
     )
 
 

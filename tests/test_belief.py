@@ -86,7 +86,7 @@ def test_gradients_pass_gradcheck(discount, experts):
         fusion = belief.fuse(
             [x.softmax(1) for x in given], discount=discount, trust=trust.sigmoid()
         )
-        return *fusion, belief.pignistic(fusion.mass), belief.dsmp_nll(fusion.mass, target)
+        return *fusion, belief.dsmp(fusion.mass), belief.dsmp_nll(fusion.mass, target)
 
     inputs = [logits(1, experts - 1, 2, 2, seed=9)[0], *logits(experts, 3, 2, 2)]
     assert torch.autograd.gradcheck(outputs, [x.requires_grad_() for x in inputs], fast_mode=True)

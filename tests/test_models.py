@@ -281,6 +281,7 @@ def test_unfolding_restores_training():
 
 def test_compiled_parts_have_no_graph_break(monkeypatch):
     stock = torch.compile
+    monkeypatch.setattr(torch._dynamo.config, "cache_size_limit", 32)
     monkeypatch.setattr(torch, "compile", lambda f, **_: stock(f, backend="eager", fullgraph=True))
     inputs, samples = random_batch()
     results = []
@@ -288,6 +289,14 @@ def test_compiled_parts_have_no_graph_break(monkeypatch):
         model = build_model(SENSORS[1:], compiled=compiled, **ROBUST)
         results.append([model(inputs[:, 3:], samples, mode="loss"), model.eval()(inputs[:, 3:])])
     assert_close(*results)
+
+    # As between two validations: compiled code must not keep the first one's folded weights.
+    with torch.no_grad():
+        for _ in range(2):
+            model.experts["nir"].backbone.conv1.weight.neg_()
+            expected, undo = model(inputs[:, 3:]), fold_batch_norm(model)
+            assert_close(model(inputs[:, 3:]), expected, atol=1e-4, rtol=0)
+            undo()
 
 
 @pytest.mark.parametrize("name", ["resnet", "mit"])

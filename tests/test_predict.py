@@ -96,13 +96,15 @@ def test_unsure_pixels_get_no_label(robust):
     np.testing.assert_array_equal(read("o/test0.png"), np.where(unsure, 255, arrays["predictions"]))
 
 
-def test_one_bad_file_does_not_lose_the_other_results(paper, tmp_path):
-    root = shutil.copytree(paper.data, tmp_path / "data")
+def test_one_bad_file_does_not_lose_the_other_results(robust, tmp_path):
+    root = shutil.copytree(robust.data, tmp_path / "data")
+    for name in NAMES:
+        save(root / name / "dot.png", np.zeros((2, 2), np.uint8))
     (root / "rgb/test1.png").write_bytes(b"nothing")
     (root / "nir/test2.png").unlink()
-    message = refusal("predict", paper.checkpoint, *folders(root), "--out", "out", "--no-panels")
+    message = refusal("predict", robust.checkpoint, *folders(root), "--out", "out", "--no-panels")
     assert "rgb/test1.png is truncated" in message and "'test2' has no 'nir'" in message
-    assert len(list(Path("out").iterdir())) == 14
+    assert "failed on 'dot'" in message and len(list(Path("out").iterdir())) == 14
 
 
 def test_outputs_never_overwrite_inputs_or_each_other(paper, tmp_path):
@@ -139,7 +141,7 @@ def check_onnx(checkpoint, shape):
         )
         assert (labels[2] == expected["predictions"]).mean() >= 0.999
         np.testing.assert_allclose(probabilities[2], expected["probabilities"], atol=1e-3)
-    assert str(Path.cwd().anchor + "site-packages").encode() not in Path("model.onnx").read_bytes()
+    assert b"site-packages" not in Path("model.onnx").read_bytes()
 
 
 def test_onnx_agrees_for_every_subset_of_the_robust_recipe(robust):

@@ -176,7 +176,8 @@ def test_coverage_matches_a_worked_example():
 @pytest.mark.parametrize("row", ROWS)
 def test_each_config_tests_and_survives_a_blank_depth_crop(trained, tmp_path, monkeypatch, row):
     use(monkeypatch, trained.root)
-    report = score(config_of(row), getattr(trained, row), tmp_path, *SMALL)
+    flags = ["--tta", "--show-dir", "shown"] if row == "ecolaf" else []
+    report = score(config_of(row), getattr(trained, row), tmp_path, *SMALL, flags=flags)
     subsets = report["failures"]["zeroed"]["subsets"]
     assert len(subsets) == (1 if row in ("rgb", "depth") else 3)
     assert all(

@@ -110,6 +110,11 @@ def predict_files(
                 yield stem, inferencer.forward(inferencer.collate_fn([loaded.result()]), panels)[0]
             except InputError as error:
                 problems.append(str(error))
+            except RuntimeError as error:  # too small for the network, or too large for memory
+                problems.append(
+                    f"The model failed on '{stem}' ({str(error).splitlines()[0]}). "
+                    "Enlarge a very small image, or pass --slide for a very large one."
+                )
 
     done = len([written.result() for written in ahead(writer, predictions())])
     if problems:
