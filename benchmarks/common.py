@@ -64,11 +64,11 @@ def peak_memory(on_gpu):
 def measure(function, budget=3.0, warm_up=1, on_gpu=DEVICE == "cuda"):
     """The median time of as many calls as fit into ``budget`` seconds, and at least one."""
     wait, times = torch.cuda.synchronize if on_gpu else lambda: None, []
-    for _ in range(warm_up):
-        function()
     gc.collect()
     if sys.platform == "linux":  # or the peak would include what earlier cases left on the heap
         ctypes.CDLL(None).malloc_trim(0)
+    for _ in range(warm_up):
+        function()
     with peak_memory(on_gpu) as peak:
         while sum(times) <= (budget / 3 if on_gpu else budget):
             wait()

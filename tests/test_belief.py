@@ -1,6 +1,6 @@
 import subprocess
 import sys
-from functools import reduce
+from functools import partial, reduce
 
 import pytest
 import torch
@@ -137,6 +137,14 @@ def test_order_and_vacuous_or_distrusted_experts_change_nothing(seed, shape):
     trust = torch.ones(2, 4, *shape, dtype=torch.float64)
     trust[:, 0] = 0
     assert_close(belief.fuse(given, trust=trust).mass, belief.fuse(given[1:]).mass)
+
+
+def test_reading_out_equals_upsampling_the_mass_first():
+    (mass,) = masses(1, 4, 3, 5)
+    grow = partial(interpolate, size=(7, 11), mode="bilinear")
+    full = grow(mass)
+    expected = [belief.dsmp(full, 0.1), full[:, -1:], 1 - full[:, :-1].amax(1, keepdim=True)]
+    assert_close([*belief.read_out(mass, 0.1, grow).values()], expected)
 
 
 def test_two_experts_always_get_the_same_discount():

@@ -7,14 +7,13 @@ pure and differentiable, and computes half-precision input in float32.
 from .dirichlet import emdl_loss, from_evidence, kl_from_uniform, sensoy_loss
 from .fusion import Fusion, conflict, dempster, discount, fuse, reliability
 from .loss import dsmp_nll, dsmp_pixel_nll
-from .mass import doubt, dsmp, from_logits, pignistic, vacuous_like
+from .mass import dsmp, from_logits, pignistic, read_out, vacuous_like
 
 __all__ = [
     "Fusion",
     "conflict",
     "dempster",
     "discount",
-    "doubt",
     "dsmp",
     "dsmp_nll",
     "dsmp_pixel_nll",
@@ -24,6 +23,7 @@ __all__ = [
     "fuse",
     "kl_from_uniform",
     "pignistic",
+    "read_out",
     "reliability",
     "sensoy_loss",
     "vacuous_like",

@@ -1,5 +1,7 @@
 """Making a mass function, and reading probabilities from one."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -30,16 +32,20 @@ def vacuous_like(mass: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(singles), torch.ones_like(omega)], dim=1)
 
 
+def _share(classes: int, eps: float) -> float:
+    if not eps > 0:
+        raise ValueError(f"DSmP needs eps > 0, not {eps}. The paper uses {EPSILON}.")
+    return eps / (1 + classes * eps)
+
+
 def dsmp_weights(mass: Tensor, eps: float, floor: float = 0.0) -> Tensor:
     """DSmP before normalisation, plus ``floor``, as ``(N, K, *)``.
 
     Since Σ s + o = 1, Eq. 14 is proportional to s_k + o ε / (1 + K ε). That is linear in the mass,
     so upsampling these weights is the same as upsampling the mass.
     """
-    if not eps > 0:
-        raise ValueError(f"DSmP needs eps > 0, not {eps}. The paper uses {EPSILON}.")
     singles, omega = split(mass)
-    return singles + (omega * (eps / (1 + singles.shape[1] * eps)) + floor)
+    return singles + (omega * _share(singles.shape[1], eps) + floor)
 
 
 def dsmp(mass: Tensor, eps: float = EPSILON) -> Tensor:
@@ -51,7 +57,7 @@ def dsmp(mass: Tensor, eps: float = EPSILON) -> Tensor:
     tensor([[0.7500, 0.2500]])
     """
     weights = dsmp_weights(mass, eps)
-    return weights.mul_(1 / weights.sum(1, keepdim=True))
+    return weights / weights.sum(1, keepdim=True)
 
 
 def pignistic(mass: Tensor) -> Tensor:
@@ -64,12 +70,22 @@ def pignistic(mass: Tensor) -> Tensor:
     return singles + omega / singles.shape[1]
 
 
-def doubt(mass: Tensor) -> Tensor:
-    """The mass that does not back the best class, 1 - max_k s_k, as ``(N, 1, *)``.
+def read_out(
+    mass: Tensor, eps: float = EPSILON, resize: Callable[[Tensor], Tensor] = lambda tensor: tensor
+) -> dict[str, Tensor]:
+    """DSmP ``probabilities``, ``ignorance`` m(Ω), and ``uncertainty`` 1 - max_k s_k.
 
-    It is high both where classes compete and where Ω dominates.
+    Uncertainty is high both where classes compete and where Ω dominates.
 
-    >>> doubt(torch.tensor([[0.3, 0.1, 0.6]]))
+    Args:
+        resize: A linear resampling of the mass. It builds just one full-size map of the classes.
+
+    >>> read_out(torch.tensor([[0.3, 0.1, 0.6]]))["uncertainty"]
     tensor([[0.7000]])
     """
-    return 1 - split(mass)[0].amax(1, keepdim=True)
+    weights, omega = resize(dsmp_weights(mass, eps)), resize(split(mass)[1])
+    best = weights.amax(1, keepdim=True) - omega * _share(weights.shape[1], eps)
+    # Without a gradient to keep them for, the weights' memory is reused.
+    scale = weights.mul if weights.requires_grad else weights.mul_
+    probabilities = scale(1 / weights.sum(1, keepdim=True))
+    return {"probabilities": probabilities, "ignorance": omega, "uncertainty": 1 - best}

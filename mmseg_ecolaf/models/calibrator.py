@@ -7,6 +7,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, nll_loss
 
 from .. import belief
 from ..belief.loss import PROBABILITY_FLOOR
+from .health import trust_from
 
 
 class Calibrator(BaseModule):
@@ -33,8 +34,9 @@ class Calibrator(BaseModule):
         self, mass: Tensor, conflict: Tensor, health: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Tempered probabilities, the logit of being right, and the chance that a sensor works."""
-        votes = health.sum(1, keepdim=True).clamp_min(1)
-        clues = torch.cat([health, 5 * (conflict * health).sum(1, keepdim=True) / votes], dim=1)
+        trust = trust_from(health)
+        votes = trust.sum(1, keepdim=True).clamp_min(1)
+        clues = torch.cat([trust, 5 * (conflict * trust).sum(1, keepdim=True) / votes], dim=1)
         logits = (belief.dsmp(mass, self.eps) + PROBABILITY_FLOOR).log()
         probabilities = (logits * self.sharpness(clues).exp()).softmax(dim=1)
         top = probabilities.detach().amax(1, keepdim=True).logit(1e-6)

@@ -194,12 +194,7 @@ class ECoLaF(SensorSegmentor):
         if self.calibrator is not None:
             mass = self.calibrator(mass, fusion.conflict, health)
         grow = partial(upsample, size=size, align_corners=self.align_corners)
-        mass = grow(mass)
-        maps = {
-            "probabilities": belief.dsmp(mass, self.fusion.eps),
-            "ignorance": mass[:, -1:].clone(),
-            "uncertainty": belief.doubt(mass),
-        }
+        maps = belief.read_out(mass, self.fusion.eps, grow)
         if self.replaying:  # scores read only the mean over the sensors
             maps["conflict"] = grow(fusion.conflict.mean(1, keepdim=True))
         else:

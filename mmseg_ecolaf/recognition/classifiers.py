@@ -158,13 +158,8 @@ class EvidentialLateClassifier(SensorClassifier):
         answers = (view.ask(s, partial(self._mass, s.name)) for s in self.modalities)
         masses = [(blank if mass is None else mass).expand(view.batch, -1) for mass in answers]
         mass, conflict, reliability = self._fuse(masses, view)
-        maps = {
-            "probabilities": belief.dsmp(mass, self.fusion.eps),
-            "uncertainty": belief.doubt(mass),
-            "ignorance": mass[:, -1:],
-            "conflict": conflict,
-            "reliability": reliability,
-        }
+        maps = belief.read_out(mass, self.fusion.eps)
+        maps |= {"conflict": conflict, "reliability": reliability}
         if self.explains:
             own = [belief.dsmp(expert, self.fusion.eps) for expert in masses]
             maps["expert_probabilities"] = torch.cat(own, dim=1)
