@@ -21,7 +21,7 @@ from ..modality import from_settings
 from .calibrator import Calibrator
 from .expert import Parts, build_experts, idle_loss, labelled_for, make_template
 from .head import stack_labels
-from .health import LEAST_HEALTH, TRAINING_FAILURES, Corrupter, HealthGate, trust_from
+from .health import TRAINING_FAILURES, Corrupter, HealthGate, health_from, trust_from
 from .maps import Maps, upsample
 from .segmentor import SensorSegmentor
 from .view import View, Window
@@ -142,8 +142,7 @@ class ECoLaF(SensorSegmentor):
         mass = expert.decode_head.mass(expert.extract_feat(frames))
         if self.gates is None:
             return Opinion(mass)
-        health = upsample(self.gates[name](frames), mass.shape[2:]).sigmoid()
-        return Opinion(mass, health.clamp_min(LEAST_HEALTH))
+        return Opinion(mass, health_from(upsample(self.gates[name](frames), mass.shape[2:])))
 
     def fuse(
         self, opinions: Opinions, presence: Tensor | None = None, batch: int | None = None

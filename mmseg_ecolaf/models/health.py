@@ -14,8 +14,16 @@ from ..modality import Modality
 TRAINING_FAILURES = ("zeroed", "black", "saturated", "noise", "noise:0.4", "low_resolution")
 
 # Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
-LEAST_HEALTH = 1e-3
+_LEAST_HEALTH = 1e-3
 _CELL = 8
+
+
+def health_from(logits: Tensor) -> Tensor:
+    """Full health wherever a frame is more likely intact than not.
+
+    Even a slight discount caps an expert's evidence, and costs accuracy on healthy frames.
+    """
+    return (2 * logits.sigmoid()).clamp(_LEAST_HEALTH, 1)
 
 
 def trust_from(health: Tensor) -> Tensor:
@@ -24,7 +32,8 @@ def trust_from(health: Tensor) -> Tensor:
     An expert sees the whole frame, so a failed part also spoils its opinion of the rest.
     """
     share = health.mean((2, 3), keepdim=True)
-    return health * (share / share.amax(1, keepdim=True).clamp_min(LEAST_HEALTH)) ** 3
+    enough = 0.9 * share.amax(1, keepdim=True).clamp_min(_LEAST_HEALTH)
+    return health * (share / enough).clamp_max(1) ** 4
 
 
 class Corrupter:
