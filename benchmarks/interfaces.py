@@ -143,7 +143,7 @@ class _MemoryLog(Hook):
 
 
 def memory(setting):
-    config = Setting(setting.folder, "small", 0).config(health={}, calibrate=True)
+    config = Setting(setting.folder, "small", 1).config(health={}, calibrate=True)
     root = mcubes(setting.folder, 1020, (64, 77))
     config.model.data_preprocessor = dict(size=(32, 32))
     config.train_dataloader.dataset.pipeline[0].update(crop_size=(32, 32), short_side=(32, 64))

@@ -176,8 +176,11 @@ def test_coverage_matches_a_worked_example():
 @pytest.mark.parametrize("row", ROWS)
 def test_each_config_tests_and_survives_a_blank_depth_crop(trained, tmp_path, monkeypatch, row):
     use(monkeypatch, trained.root)
-    flags = ["--tta", "--show-dir", "shown"] if row == "ecolaf" else []
-    report = score(config_of(row), getattr(trained, row), tmp_path, *SMALL, flags=flags)
+    flags, options = [], SMALL
+    if row == "ecolaf":  # MMPreTrain applies the options after it has wrapped the model for TTA
+        flags = ["--tta", "--show-dir", "shown"]
+        options = [option.replace("model.", "model.module.") for option in SMALL]
+    report = score(config_of(row), getattr(trained, row), tmp_path, *options, flags=flags)
     subsets = report["failures"]["zeroed"]["subsets"]
     assert len(subsets) == (1 if row in ("rgb", "depth") else 3)
     assert all(
@@ -185,6 +188,7 @@ def test_each_config_tests_and_survives_a_blank_depth_crop(trained, tmp_path, mo
         for scores in subsets.values()
     )
     assert (tmp_path / "confusion.png").is_file() and (tmp_path / "coverage.png").is_file()
+    assert len(list(tmp_path.glob("shown/*.png"))) == (12 if flags else 0)
     ecolaf("report", tmp_path)
 
 

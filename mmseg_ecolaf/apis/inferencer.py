@@ -16,10 +16,9 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..models.folding import fold_batch_norm
-from ..visualization.panel import panel, seen_frames, sensor_row
-from ..visualization.sheet import sheet
+from ..visualization.panel import panel, seen_frames
 from .restore import restore_model
-from .results import as_arrays, is_segmentation, labels_of, uncertainty_of
+from .results import as_arrays
 
 # A prediction, and thumbnails of its sensors if a panel is wanted.
 Outcome = tuple[BaseDataElement, dict[str, Tensor]]
@@ -98,11 +97,7 @@ class SensorInferencer(BaseInferencer):
 
     def draw(self, outcome: Outcome) -> Image.Image:
         sample, frames = outcome
-        if is_segmentation(sample):
-            return panel(self.model.modalities, frames, sample, self.cfg)
-        name, doubt = self.classes[int(labels_of(sample))], float(uncertainty_of(sample))
-        verdict = (f"{name}, uncertainty {doubt:.2f}", (255, 255, 255))
-        return sheet([sensor_row(self.model.modalities, frames)], [verdict])
+        return panel(self.model.modalities, frames, sample, self.cfg)
 
     def visualize(self, inputs: Any, preds: Sequence[Outcome]) -> list[np.ndarray]:
         return [np.asarray(self.draw(outcome)) for outcome in preds]

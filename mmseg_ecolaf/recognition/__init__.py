@@ -4,7 +4,7 @@ Importing this package registers its components, and those it shares with segmen
 MMPreTrain's registries.
 """
 
-from .. import datasets, engine
+from .. import datasets, engine, visualization
 from .classifiers import EvidentialLateClassifier, JointClassifier
 from .evaluation import KnownAccuracy, RecognitionReportHook
 from .heads import DirichletHead, SoftmaxHead
@@ -16,7 +16,12 @@ from .washington import WashingtonRGBDDataset
 from mmpretrain.registry import HOOKS, TRANSFORMS  # isort: skip
 
 TRANSFORMS.register_module(module=datasets.LoadSensors)
-for _hook in (engine.FoldBatchNormHook, engine.SensorCheckpointHook, engine.SetupCheckHook):
+for _hook in (
+    engine.FoldBatchNormHook,
+    engine.SensorCheckpointHook,
+    engine.SetupCheckHook,
+    visualization.SensorVisualizationHook,
+):
     HOOKS.register_module(module=_hook)
 
 __all__ = [

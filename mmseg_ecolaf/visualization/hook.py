@@ -9,6 +9,7 @@ from mmengine.runner import Runner
 
 from mmseg.registry import HOOKS
 
+from ..files import save_picture
 from ..models.sensor_model import unwrap
 from .panel import panel, seen_frames
 
@@ -19,14 +20,22 @@ class SensorVisualizationHook(Hook):
 
     Args:
         draw: Set by ``--show-dir`` and ``--show``.
+        enable, out_dir: The same, and the folder, as MMPreTrain's tool sets them.
         interval: Draw every so many batches.
         show: Open a window for ``wait_time`` seconds, instead of saving.
     """
 
     def __init__(
-        self, draw: bool = False, interval: int = 1, show: bool = False, wait_time: float = 0.0
+        self,
+        draw: bool = False,
+        interval: int = 1,
+        show: bool = False,
+        wait_time: float = 0.0,
+        enable: bool = False,
+        out_dir: str | None = None,
     ) -> None:
-        self.draw, self.interval, self.show, self.wait_time = draw, interval, show, wait_time
+        self.draw, self.out_dir, self.interval = draw or enable, out_dir, interval
+        self.show, self.wait_time = show, wait_time
 
     def before_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         if self.draw:
@@ -38,14 +47,17 @@ class SensorVisualizationHook(Hook):
         if not self.draw or batch_idx % self.interval:
             return
         model, visualizer = unwrap(runner.model), runner.visualizer
-        if isinstance(data_batch["inputs"][0], list | tuple):  # TTA: show the first view
+        if isinstance(data_batch["data_samples"][0], list | tuple):  # TTA: show the first view
             data_batch = {key: views[0] for key, views in data_batch.items()}
         frames = seen_frames(model, model.data_preprocessor(data_batch, False))
         for seen, sample in zip(frames, outputs, strict=True):
-            picture = np.asarray(panel(model.modalities, seen, sample, visualizer.dataset_meta))
+            image = panel(model.modalities, seen, sample, visualizer.dataset_meta)
+            picture = np.asarray(image)
             name = f"{sample.sample_idx:05d}_" + re.sub(r"[^\w.-]", "_", sample.sample_id)[-100:]
             if self.show:
                 visualizer.show(picture, win_name=name, wait_time=self.wait_time)
+            elif self.out_dir is not None:
+                save_picture(image, f"{self.out_dir}/{name}.png")
             elif runner.rank == 0:
                 visualizer.add_image(name, picture)
             else:  # the visualiser itself draws on rank 0 alone

@@ -74,6 +74,9 @@ def panel(
         return [tile(f"{name}: {what}", p) if name in frames else ("", None) for name, p in pairs]
 
     rows = [sensor_row(modalities, frames)]
+    if "pred_label" in sample:  # a classifier's
+        name, doubt = metainfo["classes"][int(sample.pred_label)], float(sample.uncertainty)
+        return sheet(rows, [(f"{name}, uncertainty {doubt:.2f}", (255, 255, 255))])
     if "gt_sem_seg" in sample:
         rows[0].append(labelled("ground truth", small("gt_sem_seg")[0]))
     fused = labelled("fused prediction", small("pred_sem_seg")[0])

@@ -46,7 +46,7 @@ default_hooks = dict(
     sync_buffers=dict(type="SyncBuffersHook"),
     robustness=dict(type="RecognitionReportHook", failures=["zeroed", "black", "noise"]),
     fold_batch_norm=dict(type="FoldBatchNormHook"),
-    visualization=dict(type="VisualizationHook", enable=False),
+    visualization=dict(type="SensorVisualizationHook"),
 )
 visualizer = dict(type="UniversalVisualizer", vis_backends=[dict(type="LocalVisBackend")])
 env_cfg = dict(cudnn_benchmark=True, mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0))
