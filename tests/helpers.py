@@ -56,7 +56,7 @@ SHRUNK = {
 
 
 def real_data(name):
-    folder = Path(os.environ.get("ECOLAF_TEST_DATA", ROOT.parent / "shared" / "data"), name)
+    folder = Path(os.environ.get("ECOLAF_TEST_DATA", ROOT / "data"), name)
     if not folder.is_dir():
         pytest.skip(f"needs the real {name} data in the folder ECOLAF_TEST_DATA")
     return folder
