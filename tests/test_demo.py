@@ -19,4 +19,4 @@ def test_the_demo_prints_its_scores_and_ends_with_its_report(monkeypatch, capsys
     subsets = read_report(Path("out/paper"))["failures"]["zeroed"]["subsets"]
     assert f"Without RGB: paper {subsets['aolp+dolp+nir']['mIoU']:.1f}," in printed
     picture, report = (Path(line.split(maxsplit=1)[1]) for line in printed.splitlines()[-2:])
-    assert picture.is_file() and "<svg" in report.read_text()
+    assert picture.is_file() and "Synthetic scenes" in report.read_text()

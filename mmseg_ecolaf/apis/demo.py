@@ -42,7 +42,8 @@ def run_demo(out: Path) -> None:
         environment = {"ECOLAF_DATA_ROOT": str(data)}
         checkpoint = train_and_test(configs_folder() / config, out / name, environment=environment)
     picture = _draw_panel(checkpoint, data, out / "prediction")
-    write_report([out / name for name in _RECIPES], out)
+    remark = "Synthetic scenes in MCubeS's layout. These are not scores on MCubeS."
+    write_report([out / name for name in _RECIPES], out, remarks=[remark])
 
     zeroed = {name: record.read(out / name)["failures"]["zeroed"] for name in _RECIPES}
     print("\nmIoU (%) on synthetic scenes. Failed sensors are zeroed, and the model is not told.")

@@ -25,13 +25,19 @@ def _names(runs: Sequence[str | Path]) -> list[str]:
     return [os.path.relpath(path, os.path.commonpath(paths)) for path in paths]
 
 
-def write_report(runs: Sequence[str | Path], out: str | Path, with_published: bool = False) -> str:
+def write_report(
+    runs: Sequence[str | Path],
+    out: str | Path,
+    with_published: bool = False,
+    remarks: Sequence[str] = (),
+) -> str:
     """Write ``report.{md,csv,tex,html}`` into the folder ``out``, and return the Markdown."""
     reports = dict(zip(_names(runs), map(record.read, runs), strict=True))
     check_comparable(reports)
     first = next(iter(reports.values()))
-    notes = [f"{setting(first)}."]
-    notes += [f"{name}: inference: {report['inference']}." for name, report in reports.items()]
+    notes = [*remarks, f"{setting(first)}."]
+    modes = (f"{name}: {report['inference']}" for name, report in reports.items())
+    notes += [f"Inference. {'; '.join(modes)}."]
     notes += [published.NOTE] if with_published else []
     tables = comparison(reports, published.published_beside(first) if with_published else None)
     for extension, render in _FORMATS.items():
