@@ -23,7 +23,7 @@ def health_from(logits: Tensor) -> Tensor:
 
     Even a slight discount caps an expert's evidence, and costs accuracy on healthy frames.
     """
-    return (2 * logits.sigmoid()).clamp(_LEAST_HEALTH, 1)
+    return (2 * logits.sigmoid()).clamp(_LEAST_HEALTH, 1.0)
 
 
 def trust_from(health: Tensor) -> Tensor:
