@@ -1,8 +1,8 @@
 # The robust recipe, for its ablation, which never sees val.txt: it trains on seven tenths of
-# train.txt, calibrates on one, and tests on the other two.
+# train.txt, calibrates on one, and tests on the other two. Its scores do not depend on repairs.
 _base_ = ["../configs/ecolaf_tiny_nyuv2.py"]
 custom_imports = dict(imports=["ablated"])
-model = dict(type="AblatedECoLaF", health=dict(), calibrate=True)
+model = dict(type="AblatedECoLaF", health=dict(repair_channels=0), calibrate=True)
 custom_hooks = [dict(type="CalibrationHook")]
 
 

@@ -38,7 +38,7 @@ def _span(length: int, size: int, random: Random) -> tuple[int, int]:
 
 
 def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
-    """Patches of mass, conflict, health and label: with all sensors, one lost, and any subset."""
+    """Patches of mass, conflict, trust and label: with all sensors, one lost, and any subset."""
     data = model.data_preprocessor(batch, False)
     inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
     view = View(inputs, samples, model.modalities)
@@ -50,10 +50,10 @@ def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[
     recorded = inputs.new_tensor([view.recorded(sensor) for sensor in model.modalities]).T
     for alive in (sensors, max(sensors - 1, 1), random.randint(1, max(sensors - 1, 1))):
         kept = [random.sample(range(sensors), sensors) for _ in samples]
-        fusion, health = model.fuse(opinions, recorded * (inputs.new_tensor(kept) < alive))
-        label = interpolate(labels, health.shape[2:], mode="nearest-exact")
-        patch = (..., *(slice(*_span(n, _PATCH, random)) for n in health.shape[2:]))
-        for example in zip(fusion.mass, fusion.conflict, health, label, strict=True):
+        fusion, _, trust = model.fuse(opinions, recorded * (inputs.new_tensor(kept) < alive))
+        label = interpolate(labels, trust.shape[2:], mode="nearest-exact")
+        patch = (..., *(slice(*_span(n, _PATCH, random)) for n in trust.shape[2:]))
+        for example in zip(fusion.mass, fusion.conflict, trust, label, strict=True):
             yield [tensor[patch].clone() for tensor in example]
 
 
@@ -115,8 +115,8 @@ class CalibrationHook(Hook):
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.steps)
         for _ in range(self.steps):
             chosen = random.choices(range(len(columns[0])), k=_BATCH)
-            mass, conflict, health, label = (column[chosen] for column in columns)
-            calibrator.loss(mass, conflict, health, label[:, 0].long(), IGNORE).backward()
+            mass, conflict, trust, label = (column[chosen] for column in columns)
+            calibrator.loss(mass, conflict, trust, label[:, 0].long(), IGNORE).backward()
             for parameter in parameters:
                 all_reduce(parameter.grad, "mean")
             optimizer.step()

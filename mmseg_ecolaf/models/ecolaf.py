@@ -17,12 +17,13 @@ from .. import belief
 from ..belief.fusion import LAMBDA
 from ..belief.mass import EPSILON
 from ..errors import InputError
-from ..modality import from_settings
+from ..modality import Modality, from_settings
 from .calibrator import Calibrator
-from .expert import Parts, build_experts, idle_loss, labelled_for, make_template
+from .expert import Parts, build_experts, labelled_for, make_template
 from .head import stack_labels
 from .health import TRAINING_FAILURES, Corrupter, HealthGate, health_from, trust_from
 from .maps import Maps, upsample
+from .repair import Repairer
 from .segmentor import SensorSegmentor
 from .view import View, Window
 
@@ -37,14 +38,19 @@ class FusionSettings:
 @dataclass(frozen=True)
 class HealthSettings:
     channels: int = 16
+    repair_channels: int = 24
     failures: tuple[str, ...] = TRAINING_FAILURES
 
 
 class Opinion(NamedTuple):
-    """An expert's ``mass (N, K+1, h, w)``, and its sensor's ``health (N, 1, *)`` if gated."""
+    """An expert's ``mass (N, K+1, h, w)``.
+
+    With gates, also its sensor's ``health (N, 1, h, w)`` and a repair's ``worth (N, 1, 1, 1)``.
+    """
 
     mass: Tensor
     health: Tensor | None = None
+    worth: Tensor | None = None
 
 
 # One for each sensor; None where the expert did not run.
@@ -63,16 +69,16 @@ class ECoLaF(SensorSegmentor):
         overrides: For a sensor's name, changes to those four configs.
         fusion: ``discount`` (on or off), ``lam`` (λ) and ``eps`` (ε).
         from_scratch: Load no pretrained weights.
-        health: Gate each expert by its sensor's health: ``channels`` is the gates' width, and
-            ``failures`` what they train on.
+        health: Gate each expert by its sensor's health: ``channels`` is the gates' width,
+            ``repair_channels`` the repairers' (0 for none), and ``failures`` what both train on.
         expert_loss: The weight of the experts' own losses, averaged over the experts.
         calibrate: Add a :class:`Calibrator`.
-        freeze_experts: Train only the gates, as when they are added to a finished checkpoint.
+        freeze_experts: Train only gates and repairers, to add them to a finished checkpoint.
         compiled: Run the experts, the fusion and the loss through ``torch.compile``.
         **kwargs: ``data_preprocessor``, ``train_cfg``, ``test_cfg`` and ``init_cfg``, as in MMSeg.
     """
 
-    OPTIONAL_PARTS = (*SensorSegmentor.OPTIONAL_PARTS, "gates", "calibrator")
+    OPTIONAL_PARTS = (*SensorSegmentor.OPTIONAL_PARTS, "gates", "repairers", "calibrator")
 
     def __init__(
         self,
@@ -97,19 +103,23 @@ class ECoLaF(SensorSegmentor):
         template = make_template(backbone, neck, decode_head, auxiliary_head)
         self.experts = build_experts(self.modalities, template, overrides, from_scratch, self._wrap)
         self._adopt(self.experts[self.modalities[0].name])
-        self.gates = self.calibrator = None
+        self.gates = self.repairers = self.calibrator = None
         if health is not None:
             settings = from_settings(HealthSettings, health, "`model.health`")
             self.corrupt = Corrupter(settings.failures)
+            self.corrupt_all = Corrupter(settings.failures, prob=1)
             gates = {s.name: HealthGate(s.channels, settings.channels) for s in self.modalities}
             self.gates = ModuleDict(gates)
+            if width := settings.repair_channels:
+                repairers = {s.name: Repairer(s.channels, width) for s in self.modalities}
+                self.repairers = ModuleDict(repairers)
         if calibrate:
             self.calibrator = Calibrator(len(self.modalities), self.fusion.eps)
         if freeze_experts:
             if self.gates is None:
                 raise InputError("With freeze_experts, only gates can train. Add model.health.")
             self.experts.requires_grad_(False)
-        self._lacks_gates = False
+        self._lacking: list[str] = []
         if compiled:
             self._compile()
 
@@ -127,8 +137,8 @@ class ECoLaF(SensorSegmentor):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         super()._load_from_state_dict(state_dict, prefix, *args)
-        gated = any(key.startswith(f"{prefix}gates.") for key in state_dict)
-        self._lacks_gates = self.gates is not None and not gated
+        stored = {key.removeprefix(prefix).partition(".")[0] for key in state_dict}
+        self._lacking = [p for p in ("gates", "repairers") if getattr(self, p) and p not in stored]
 
     def train(self, mode: bool = True) -> "ECoLaF":
         super().train(mode)
@@ -138,15 +148,18 @@ class ECoLaF(SensorSegmentor):
 
     def consult(self, name: str, frames: Tensor) -> Opinion:
         """One expert's opinion of its sensor's normalised frames."""
-        expert = self.experts[name]
+        expert, worth = self.experts[name], None
+        logits = None if self.gates is None else self.gates[name](frames)
+        if logits is not None and self.repairers is not None:
+            frames, worth = self.repairers[name](frames, health_from(logits))
         mass = expert.decode_head.mass(expert.extract_feat(frames))
-        if self.gates is None:
+        if logits is None:
             return Opinion(mass)
-        return Opinion(mass, health_from(upsample(self.gates[name](frames), mass.shape[2:])))
+        return Opinion(mass, health_from(upsample(logits, mass.shape[2:])), worth)
 
     def fuse(
         self, opinions: Opinions, presence: Tensor | None = None, batch: int | None = None
-    ) -> tuple[belief.Fusion, Tensor]:
+    ) -> tuple[belief.Fusion, Tensor, Tensor]:
         """Fuse at the finest expert's resolution.
 
         Args:
@@ -154,7 +167,7 @@ class ECoLaF(SensorSegmentor):
             batch: N, where some opinions have a batch size of 1.
 
         Returns:
-            The fusion and each sensor's health, both with all M sensors: 0 for an absent one.
+            The fusion, and each sensor's health and trust, with all M sensors: 0 for an absent one.
         """
         given = {index: opinion for index, opinion in enumerate(opinions) if opinion is not None}
         size = max((opinion.mass.shape[2:] for opinion in given.values()), key=lambda s: s[0])
@@ -166,15 +179,19 @@ class ECoLaF(SensorSegmentor):
 
         masses = [align(opinion.mass) for opinion in given.values()]
         ones = torch.ones_like(masses[0][:, :1])
-        health = torch.cat([ones if h is None else align(h) for _, h in given.values()], dim=1)
-        if presence is not None:
-            health = health * presence[:, list(given), None, None]
+        present = None if presence is None else presence[:, list(given), None, None]
+
+        def masked(tensor: Tensor) -> Tensor:
+            return tensor if present is None else tensor * present
+
+        healths = [ones if o.health is None else align(o.health) for o in given.values()]
+        health = masked(torch.cat(healths, dim=1))
         trust = health if self.gates is None else trust_from(health)
+        if worths := [o.worth.expand_as(ones) for o in given.values() if o.worth is not None]:
+            trust = trust.maximum(masked(torch.cat(worths, dim=1)))
         mass, conflict, reliability = belief.fuse(
             masses, discount=self.fusion.discount, lam=self.fusion.lam, trust=trust
         )
-        if presence is not None:
-            conflict = conflict * presence[:, list(given), None, None]
 
         def spread(tensor: Tensor) -> Tensor:
             if len(given) == len(opinions):
@@ -182,16 +199,17 @@ class ECoLaF(SensorSegmentor):
             columns = dict(zip(given, tensor.split(1, dim=1), strict=True))
             return torch.cat([columns.get(i, 0 * ones) for i in range(len(opinions))], dim=1)
 
-        return belief.Fusion(mass, spread(conflict), spread(reliability)), spread(health)
+        fusion = belief.Fusion(mass, spread(masked(conflict)), spread(reliability))
+        return fusion, spread(health), spread(trust)
 
     def decide(
         self, opinions: Opinions, presence: Tensor | None, batch: int | None, size: Sequence[int]
     ) -> Maps:
         """The maps that follow from the experts' opinions, at ``size``."""
-        fusion, health = self.fuse(opinions, presence, batch)
+        fusion, health, trust = self.fuse(opinions, presence, batch)
         mass = fusion.mass
         if self.calibrator is not None:
-            mass = self.calibrator(mass, fusion.conflict, health)
+            mass = self.calibrator(mass, fusion.conflict, trust)
         grow = partial(upsample, size=size, align_corners=self.align_corners)
         maps = belief.read_out(mass, self.fusion.eps, grow)
         if self.replaying:  # scores read only the mean over the sensors
@@ -210,10 +228,10 @@ class ECoLaF(SensorSegmentor):
         return maps
 
     def opinions(self, view: View, window: Window | None = None) -> list[Opinion | None]:
-        if self._lacks_gates:
+        if self._lacking:
             raise InputError(
-                "The config has health gates, but the checkpoint has none. Use the config that it "
-                "was trained with, or fit gates to it first (docs/robust.md)."
+                f"The config has {' and '.join(self._lacking)}, but the checkpoint has none. Use "
+                "the config that it was trained with, or fit them to it first (docs/robust.md)."
             )
         return [view.ask(s, partial(self.consult, s.name), window) for s in self.modalities]
 
@@ -231,20 +249,18 @@ class ECoLaF(SensorSegmentor):
         if not self.freeze_experts:
             losses |= self._segmentation_losses(view)
         if self.gates is not None:
-            losses["loss_health"] = self._health_loss(view, self.gates)
+            self._lacking = []
+            own = [self._health_losses(view, sensor, self.gates) for sensor in self.modalities]
+            losses |= {name: torch.stack([o[name] for o in own]).mean() for name in own[0]}
         return losses
 
-    def _health_loss(self, view: View, gates: ModuleDict) -> Tensor:
-        self._lacks_gates = False
-        terms = [
-            gates[sensor.name].loss(
-                *self.corrupt(sensor, view.stand_ins(sensor)), view.own_pixels(sensor)
-            )
-            if any(view.recorded(sensor))
-            else idle_loss(gates[sensor.name])
-            for sensor in self.modalities
-        ]
-        return torch.stack(terms).mean()
+    def _health_losses(self, view: View, sensor: Modality, gates: ModuleDict) -> dict[str, Tensor]:
+        frames, counted = view.stand_ins(sensor), view.own_pixels(sensor)
+        losses = {"loss_health": gates[sensor.name].loss(*self.corrupt(sensor, frames), counted)}
+        if self.repairers is not None:
+            damaged = self.corrupt_all(sensor, frames)
+            losses["loss_repair"] = self.repairers[sensor.name].loss(frames, *damaged, counted)
+        return losses
 
     def _segmentation_losses(self, view: View) -> dict[str, Tensor]:
         losses: dict[str, Tensor] = {}

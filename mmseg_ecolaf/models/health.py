@@ -11,11 +11,13 @@ from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, co
 from ..failures import Failure, FailureContext
 from ..modality import Modality
 
-TRAINING_FAILURES = ("zeroed", "black", "saturated", "noise", "noise:0.4", "low_resolution")
+TRAINING_FAILURES = (
+    "zeroed", "black", "saturated", "noise", "noise:0.4", "noise:5", "low_resolution",
+)  # fmt: skip
 
 # Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
 _LEAST_HEALTH = 1e-3
-_CELL = 8
+CELL = 8
 
 
 def health_from(logits: Tensor) -> Tensor:
@@ -37,7 +39,7 @@ def trust_from(health: Tensor) -> Tensor:
 
 
 class Corrupter:
-    """Fails whole frames, or a rectangle of them, at random.
+    """Fails whole frames, or a rectangle of them, at random, and sometimes in two ways at once.
 
     Args:
         failures: Each is drawn at 0.7 to 2 times its severity, as far as it allows.
@@ -68,9 +70,11 @@ class Corrupter:
         corrupted, intact = frames.clone(), torch.ones_like(frames[:, :1])
         for index, frame in enumerate(frames):
             if random.random() < self.prob:
-                failed = self._draw(random).apply(
-                    frame, FailureContext(sensor, str(random.random()))
-                )
+                failed = frame
+                # A dead sensor may still be noisy, and must not pass for one that can be mended.
+                for _ in range(1 + (random.random() < 0.3)):
+                    context = FailureContext(sensor, str(random.random()))
+                    failed = self._draw(random).apply(failed, context)
                 partial = random.random() < 0.4
                 spans = [self._span(n, random) if partial else slice(None) for n in frame.shape[1:]]
                 corrupted[index, :, spans[0], spans[1]] = failed[:, spans[0], spans[1]]
@@ -87,19 +91,19 @@ class _Texture(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # Each measure is linear in the cell, so its response to single pixels is its filter.
-        cell, details = torch.eye(_CELL**2).view(-1, 1, _CELL, _CELL), []
+        cell, details = torch.eye(CELL**2).view(-1, 1, CELL, CELL), []
         for _ in range(3):
             first, second, cell = cell[..., ::2, ::2], cell[..., 1::2, 1::2], avg_pool2d(cell, 2)
             # The first vanishes on a constant; the second on a ramp too, so it measures grain.
             details += [(first - second).flatten(1), (first + second - 2 * cell).flatten(1)]
         averages = torch.block_diag(*(torch.ones_like(d[:1]) / d.shape[1] for d in details))
-        filters = torch.cat([cell.flatten(1), *details], dim=1).T.reshape(-1, 1, _CELL, _CELL)
+        filters = torch.cat([cell.flatten(1), *details], dim=1).T.reshape(-1, 1, CELL, CELL)
         self.register_buffer("filters", filters.contiguous(), persistent=False)
         self.register_buffer("averages", averages[..., None, None], persistent=False)
 
     def forward(self, frames: Tensor) -> Tensor:
         with torch.autocast(frames.device.type, enabled=False):
-            responses = conv2d(frames.flatten(0, 1)[:, None], self.filters, stride=_CELL)
+            responses = conv2d(frames.flatten(0, 1)[:, None], self.filters, stride=CELL)
             contrasts = conv2d(responses[:, 1:].abs(), self.averages)
         # On a log scale, faint texture is as far from none as strong texture is from faint.
         features = torch.cat([responses[:, :1], (contrasts + 1e-3).log() / 2 + 1.5], dim=1)
@@ -133,5 +137,5 @@ class HealthGate(BaseModule):
     def loss(self, frames: Tensor, intact: Tensor, counted: Tensor) -> Tensor:
         """``intact`` is the target, and ``counted`` is 0 on padding; both are ``(N, 1, H, W)``."""
         logits = self(frames)
-        target, weight = avg_pool2d(intact, _CELL), avg_pool2d(counted, _CELL)
+        target, weight = avg_pool2d(intact, CELL), avg_pool2d(counted, CELL)
         return binary_cross_entropy_with_logits(logits, target, (weight > 0.99).float())
