@@ -135,8 +135,10 @@ def _predictor(forward, amp=False):
     return run
 
 
-def _our_inference(setting, inputs, amp=False, compiled=False, **changes):
+def _our_inference(setting, inputs, amp=False, compiled=False, verdict=None, **changes):
     model = setting.build(compiled=compiled, **changes).eval()
+    for gate in model.gates.values() if verdict else ():  # untrained, they would answer at random
+        nn.init.constant_(gate.verdict[-1].bias, verdict)
     fold_batch_norm(model, torch.bfloat16 if amp else None)
     return _predictor(lambda: model.predict(inputs), amp)
 
@@ -158,11 +160,12 @@ def inference(setting):
 
 
 def robust(setting):
-    recipes = dict(health={}, calibrate=True), {}
+    recipes = [dict(health={}, calibrate=True, verdict=logit) for logit in (50, -50)] + [{}]
     functions = [_our_inference(setting, _frame(setting), **recipe) for recipe in recipes]
     rounds = [[measure(f, budget=1, warm_up=0) for f in functions] for _ in range(3)]
-    gated, plain = map(min, zip(*rounds, strict=True))
-    row("inference, robust recipe", gated, "the paper's recipe", plain)
+    healthy, damaged, plain = map(min, zip(*rounds, strict=True))
+    row("inference, robust recipe", healthy, "the paper's recipe", plain)
+    row("the same, every sensor damaged", damaged, "the paper's recipe", plain)
 
 
 def onnx(setting):

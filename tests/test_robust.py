@@ -4,7 +4,9 @@ from torch.testing import assert_close
 
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.compat import read_checkpoint
-from mmseg_ecolaf.models.health import TRAINING_FAILURES
+from mmseg_ecolaf.modality import Modalities
+from mmseg_ecolaf.models.health import TRAINING_FAILURES, Corrupter
+from mmseg_ecolaf.models.repair import Repairer
 
 from helpers import ROBUST, SENSORS, build_model, random_batch, refusal, score, train, write_config
 
@@ -19,6 +21,42 @@ def test_corrupted_frames_never_reach_batch_norm():
 def test_several_failures_are_kept_out_of_training():
     trained = {failure.partition(":")[0] for failure in TRAINING_FAILURES}
     assert trained.isdisjoint({"salt_pepper", "rmm", "blur", "misaligned", "frozen"})
+
+
+@pytest.mark.parametrize("shape", [(32, 48), (45, 71)])
+def test_a_repair_leaves_healthy_frames_alone_whatever_shares_their_batch(shape):
+    torch.manual_seed(0)
+    repairer, frames = Repairer(2, 4), torch.randn(2, 2, *shape)
+    health = torch.ones(2, 1, shape[0] // 8, shape[1] // 8)
+    health[1, :, :2] = 0
+    mended, worth = repairer(frames, health)
+    assert torch.equal(mended[0], frames[0]) and worth[0] == 0
+    assert torch.equal(mended[1, :, -8:], frames[1, :, -8:])
+    assert (mended[1, :, :8] != frames[1, :, :8]).all()
+    for index in (slice(1), slice(1, 2)):
+        assert_close(repairer(frames[index], health[index]), (mended[index], worth[index]))
+
+
+def test_a_repairer_recovers_a_noisy_scene_and_rates_noise_alone_low():
+    def scenes():
+        return torch.nn.functional.interpolate(torch.randn(8, 1, 3, 3), (32, 32), mode="bicubic")
+
+    torch.manual_seed(0)
+    repairer, corrupt, sensor = (
+        Repairer(1, 8),
+        Corrupter(["zeroed", "noise"], prob=1),
+        Modalities(SENSORS)[2],
+    )
+    optimizer = torch.optim.Adam(repairer.parameters(), 5e-3)
+    for _ in range(1000):
+        frames = scenes()
+        optimizer.zero_grad()
+        repairer.loss(frames, *corrupt(sensor, frames), torch.ones_like(frames)).backward()
+        optimizer.step()
+    frames, noise, failed = scenes(), torch.randn(8, 1, 32, 32), torch.zeros(8, 1, 4, 4)
+    mended, worth = repairer(frames + noise, failed)
+    assert (mended - frames).square().mean() < 0.2 * noise.square().mean()
+    assert repairer(noise, failed)[1].mean() < 0.5 < worth.mean()
 
 
 @pytest.fixture(scope="module")

@@ -71,6 +71,7 @@ class Repairer(BaseModule):
             health: ``(N, 1, h, w)``. A healthy frame comes back unchanged, with a worth of 0.
         """
         damaged = health.mean((2, 3), keepdim=True) < _DAMAGED
+        # Only a shortcut: an exported graph, which cannot take it, gives the same result.
         if not torch.compiler.is_compiling() and not damaged.any():
             return frames, torch.zeros_like(damaged, dtype=health.dtype)
         estimate, logits = self._estimate(frames)
