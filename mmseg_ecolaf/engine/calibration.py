@@ -38,7 +38,10 @@ def _span(length: int, size: int, random: Random) -> tuple[int, int]:
 
 
 def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
-    """Patches of mass, conflict, trust and label: with all sensors, one lost, and any subset."""
+    """Patches of mass, conflict, trust and label.
+
+    They come with all sensors, with one lost, with any subset, and from corrupted frames.
+    """
     data = model.data_preprocessor(batch, False)
     inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
     view = View(inputs, samples, model.modalities)
@@ -48,9 +51,15 @@ def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[
     labels = torch.stack([_labels_like(sample, inputs.shape[2:]) for sample in samples])
     labels = labels[..., slice(*rows), slice(*columns)]
     recorded = inputs.new_tensor([view.recorded(sensor) for sensor in model.modalities]).T
-    for alive in (sensors, max(sensors - 1, 1), random.randint(1, max(sensors - 1, 1))):
+    fewer = max(sensors - 1, 1)
+    cases = [(opinions, alive) for alive in (sensors, fewer, random.randint(1, fewer))]
+    if model.repairers is not None:
+        frames = [model.corrupt(sensor, view.frames(sensor))[0] for sensor in model.modalities]
+        damaged = View(torch.cat(frames, dim=1), samples, model.modalities)
+        cases.append((model.opinions(damaged, (rows, columns)), sensors))
+    for given, alive in cases:
         kept = [random.sample(range(sensors), sensors) for _ in samples]
-        fusion, _, trust = model.fuse(opinions, recorded * (inputs.new_tensor(kept) < alive))
+        fusion, _, trust = model.fuse(given, recorded * (inputs.new_tensor(kept) < alive))
         label = interpolate(labels, trust.shape[2:], mode="nearest-exact")
         patch = (..., *(slice(*_span(n, _PATCH, random)) for n in trust.shape[2:]))
         for example in zip(fusion.mass, fusion.conflict, trust, label, strict=True):

@@ -29,7 +29,7 @@ class Calibrator(BaseModule):
         super().__init__()
         self.eps = eps
         # Linear, because a hidden layer overfits the few frames that can be set aside.
-        self.sharpness, self.judge = nn.Conv2d(sensors + 1, 1, 1), nn.Conv2d(sensors + 3, 1, 1)
+        self.sharpness, self.judge = nn.Conv2d(sensors + 2, 1, 1), nn.Conv2d(sensors + 4, 1, 1)
         self.requires_grad_(False)
         self.reset()
 
@@ -43,7 +43,9 @@ class Calibrator(BaseModule):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Tempered probabilities, the logit of being right, and the chance that a sensor works."""
         votes = trust.sum(1, keepdim=True).clamp_min(1)
-        clues = torch.cat([trust, 5 * (conflict * trust).sum(1, keepdim=True) / votes], dim=1)
+        disagreement = (conflict * trust).sum(1, keepdim=True) / votes
+        partial = (trust * (1 - trust)).sum(1, keepdim=True)  # a discount flattens the classes
+        clues = torch.cat([trust, 5 * disagreement, 4 * partial], dim=1)
         logits = (belief.dsmp(mass, self.eps) + PROBABILITY_FLOOR).log()
         probabilities = (logits * self.sharpness(clues).exp()).softmax(dim=1)
         top = probabilities.detach().amax(1, keepdim=True)
