@@ -40,7 +40,7 @@ def _span(length: int, size: int, random: Random) -> tuple[int, int]:
 def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
     """Patches of mass, conflict, trust and label.
 
-    They come with all sensors, with one lost, with any subset, and from corrupted frames.
+    They come with all sensors, with any subset, without each sensor, and from corrupted frames.
     """
     data = model.data_preprocessor(batch, False)
     inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
@@ -51,15 +51,17 @@ def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[
     labels = torch.stack([_labels_like(sample, inputs.shape[2:]) for sample in samples])
     labels = labels[..., slice(*rows), slice(*columns)]
     recorded = inputs.new_tensor([view.recorded(sensor) for sensor in model.modalities]).T
-    fewer = max(sensors - 1, 1)
-    cases = [(opinions, alive) for alive in (sensors, fewer, random.randint(1, fewer))]
+    alive = random.randint(1, max(sensors - 1, 1))
+    subsets = inputs.new_tensor([random.sample(range(sensors), sensors) for _ in samples]) < alive
+    # Each frame loses each sensor in turn, or hard frames would be blamed on the sensor they lost.
+    losses = 1 - torch.eye(sensors, device=inputs.device) if sensors > 1 else ()
+    cases = [(opinions, recorded * kept) for kept in (1, subsets, *losses)]
     if model.repairers is not None:
         frames = [model.corrupt(sensor, view.frames(sensor))[0] for sensor in model.modalities]
         damaged = View(torch.cat(frames, dim=1), samples, model.modalities)
-        cases.append((model.opinions(damaged, (rows, columns)), sensors))
-    for given, alive in cases:
-        kept = [random.sample(range(sensors), sensors) for _ in samples]
-        fusion, _, trust = model.fuse(given, recorded * (inputs.new_tensor(kept) < alive))
+        cases.append((model.opinions(damaged, (rows, columns)), recorded))
+    for given, presence in cases:
+        fusion, _, trust = model.fuse(given, presence)
         label = interpolate(labels, trust.shape[2:], mode="nearest-exact")
         patch = (..., *(slice(*_span(n, _PATCH, random)) for n in trust.shape[2:]))
         for example in zip(fusion.mass, fusion.conflict, trust, label, strict=True):
@@ -80,7 +82,7 @@ class CalibrationHook(Hook):
 
     priority = "BELOW_NORMAL"
 
-    def __init__(self, frames: int = 256, steps: int = 400) -> None:
+    def __init__(self, frames: int = 128, steps: int = 400) -> None:
         self.frames, self.steps = frames, steps
 
     def before_train(self, runner: Runner) -> None:
