@@ -92,6 +92,9 @@ HEALTH = {
 
 
 def print_table(corner, rows, columns, digits):
+    if not columns:
+        return
+
     def cell(score, reports):
         try:
             values = [score(report) for report in reports]
@@ -108,8 +111,8 @@ def print_table(corner, rows, columns, digits):
 def print_tables(out):
     found = {path.parent.name: record.read(path) for path in out.glob(f"*/{record.FILE_NAME}")}
     first = {name: found[f"{name}_0"] for name in COLUMNS if f"{name}_0" in found}
-    for failure in ("zeroed", "removed") if first else ():
-        names = [name for name in ("paper", "no_discount", "early", "late") if name in first]
+    names = [name for name in ("paper", "no_discount", "early", "late") if name in first]
+    for failure in ("zeroed", "removed") if names else ():
         entries = {name: first[name]["failures"][failure] for name in names}
         print(f"\n{failure}, seed 0\n{markdown_table(subset_table('', entries, 'mIoU'))}")
     seeded = {
