@@ -312,6 +312,20 @@ def test_activation_checkpointing_gives_the_same_gradients(name):
     assert_close(*gradients)
 
 
+@pytest.mark.parametrize("width", [4, 12, 16])
+def test_gradients_of_narrow_experts_equal_those_without_onednn(monkeypatch, width):
+    gradients = []
+    for enabled in (False, True):
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", enabled)
+        model = build_model(
+            backbone=dict(BACKBONE, stem_channels=width, base_channels=width),
+            decode_head=head(in_channels=2 * width),
+        )
+        model(*random_batch(shape=(64, 64), count=4), mode="loss")["decode.loss_ce"].backward()
+        gradients.append([p.grad for p in model.parameters()])
+    assert_close(*gradients, atol=5e-3, rtol=0.05)
+
+
 def test_a_checkpoint_for_other_sensors_or_classes_is_refused():
     weights = build_model().state_dict()
     with pytest.raises(InputError, match=r"sensors \['rgb', 'depth', 'nir'\]"):

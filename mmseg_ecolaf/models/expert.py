@@ -15,6 +15,7 @@ from mmseg.structures import SegDataSample
 
 from ..errors import InputError
 from ..modality import IGNORE, Modalities, Modality
+from .layout import fastest_layout
 from .view import View
 from .weights import accept_rgb_weights, fit_backbone, repeat_channels, without_pretrained
 
@@ -43,7 +44,7 @@ class Expert(EncoderDecoder):
         elif auxiliary is not None:
             auxiliary = wrap_head(auxiliary)
         super().__init__(backbone, wrap_head(parts["decode_head"]), parts.get("neck"), auxiliary)
-        self.width = width
+        self.width, self.layout = width, fastest_layout(self)
         accept_rgb_weights(self.backbone, width)
         for module in self.modules():
             if isinstance(module, MultiheadAttention):
@@ -51,8 +52,7 @@ class Expert(EncoderDecoder):
 
     def extract_feat(self, inputs: Tensor) -> list[Tensor]:
         inputs = repeat_channels(inputs, self.width)
-        # Convolutions run faster in this layout, on CPUs and GPUs alike.
-        return super().extract_feat(inputs.contiguous(memory_format=torch.channels_last))
+        return super().extract_feat(inputs.contiguous(memory_format=self.layout))
 
     def training_pass(
         self, view: View, sensor: Modality

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from mmengine.model import BaseModule, Sequential
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
@@ -12,6 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from mmpretrain.registry import MODELS
 
 from ..errors import InputError
+from ..models.layout import fastest_layout
 from ..models.weights import accept_rgb_weights, fit_backbone, repeat_channels
 
 
@@ -53,11 +53,12 @@ class Stream(BaseModule):
         self.backbone = MODELS.build(config)
         self.backbone.init_cfg = init_cfg or self.backbone.init_cfg
         accept_rgb_weights(self.backbone, self.in_channels)
+        self.layout = fastest_layout(self.backbone)
         self.neck, self.channels = MODELS.build(dict(settings.neck)), settings.channels
 
     def forward(self, frames: Tensor) -> Tensor:
         frames = repeat_channels(frames, self.in_channels)
-        feature_map = self.backbone(frames.contiguous(memory_format=torch.channels_last))[-1]
+        feature_map = self.backbone(frames.contiguous(memory_format=self.layout))[-1]
         if feature_map.ndim != 4 or feature_map.shape[1] != self.channels:
             raise InputError(
                 f"The backbone ends in {tuple(feature_map.shape)}, not in a map of {self.channels} "
