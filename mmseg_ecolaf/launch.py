@@ -1,5 +1,6 @@
 """Running the host's own train and test scripts."""
 
+import gc
 import os
 import runpy
 import sys
@@ -43,3 +44,8 @@ def run_stock_tool(tool: str, arguments: Sequence[str]) -> None:
     script = Path(host.origin).parent / ".mim" / "tools" / f"{tool}.py"
     sys.argv = [str(script), *arguments, *_start_cpu_ranks()]
     runpy.run_path(str(script), run_name="__main__")
+    if torch.distributed.is_initialized():
+        # A rank that exits with its group's threads still busy aborts, and the others are killed.
+        torch.distributed.barrier()
+        gc.collect()  # the runner's cycles hold the group
+        torch.distributed.destroy_process_group()
