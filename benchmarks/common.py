@@ -23,9 +23,9 @@ from mmengine.runner import Runner
 from sklearn.datasets import load_sample_images
 
 import mmseg_ecolaf.plugin  # noqa: F401
+from mmseg_ecolaf.config_files import configs_folder, load_config
 from mmseg_ecolaf.datasets.mcubes import CLASSES
 from mmseg_ecolaf.engine.description import KEY, describe
-from mmseg_ecolaf.launch import configs_folder, load_config
 
 from mmseg.registry import MODELS
 

@@ -13,9 +13,9 @@ import torch
 from mmengine.hooks import Hook
 
 from mmseg_ecolaf.apis import SensorInferencer
-from mmseg_ecolaf.apis.check_data import check_data
-from mmseg_ecolaf.apis.predict import predict_files
-from mmseg_ecolaf.datasets.geometry import HHASettings, hha
+from mmseg_ecolaf.cli.check_data import check_data
+from mmseg_ecolaf.cli.predict import predict_files
+from mmseg_ecolaf.datasets.transforms.geometry import HHASettings, hha
 from mmseg_ecolaf.errors import InputError
 
 from mmseg.registry import DATASETS

@@ -14,9 +14,9 @@ from torch.nn.functional import nll_loss
 
 from mmseg_ecolaf import belief
 from mmseg_ecolaf.apis.export import export_onnx
-from mmseg_ecolaf.modality import Modalities
-from mmseg_ecolaf.models.folding import fold_batch_norm
-from mmseg_ecolaf.models.weights import repeat_channels, without_pretrained
+from mmseg_ecolaf.models.utils.folding import fold_batch_norm
+from mmseg_ecolaf.models.utils.weights import repeat_channels, without_pretrained
+from mmseg_ecolaf.sensors.modality import Modalities
 
 from mmseg.structures import SegDataSample
 

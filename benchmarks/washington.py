@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from mmseg_ecolaf.apis.experiment import train_and_test
-from mmseg_ecolaf.launch import configs_folder
+from mmseg_ecolaf.config_files import configs_folder
 from mmseg_ecolaf.report import record
 from mmseg_ecolaf.report.tables import fullest
 

@@ -5,6 +5,6 @@ _base_ = [
 ]
 model = dict(
     modalities=_base_.modalities,
-    data_preprocessor=dict(size=(512, 512)),
+    data_preprocessor=dict(size=(512, 512), pad_black=True),
     decode_head=dict(num_classes=20),
 )

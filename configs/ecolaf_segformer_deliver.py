@@ -5,6 +5,6 @@ _base_ = [
 ]
 model = dict(
     modalities=_base_.modalities,
-    data_preprocessor=dict(size=(1024, 1024)),
+    data_preprocessor=dict(size=(1024, 1024), pad_black=True),
     decode_head=dict(num_classes=25),
 )

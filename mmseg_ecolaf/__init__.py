@@ -8,9 +8,9 @@ registered by :mod:`mmseg_ecolaf.plugin`, which every shipped config imports.
 import sys
 from importlib import import_module
 
-from .compat import supply_mmcv_extension
+from .compat.extension import supply_mmcv_extension
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 supply_mmcv_extension()
 if "mmengine" in sys.modules:  # as when a config names this package in `custom_imports`

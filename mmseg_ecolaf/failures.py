@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 from torchvision.transforms.v2.functional import gaussian_blur
 
 from .errors import InputError
-from .modality import Modality
+from .sensors.modality import Modality
 
 
 @dataclass
@@ -183,11 +183,14 @@ def noise(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame + severity * context.normal(frame)
 
 
+def _extremes(frame: Tensor, density: float, draw: Tensor) -> Tensor:
+    extremes = torch.where(draw < density / 2, frame.max(), frame.min())
+    return torch.where(draw < density, extremes, frame)
+
+
 @register_failure("salt_pepper", severity=0.2)
 def salt_pepper(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
-    draw = context.uniform(frame[:1])
-    extremes = torch.where(draw < severity / 2, frame.max(), frame.min())
-    return torch.where(draw < severity, extremes, frame)
+    return _extremes(frame, severity, context.uniform(frame[:1]))
 
 
 @register_failure("blur", severity=0.5)
@@ -244,5 +247,5 @@ def rmm(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
 @register_failure("nm", severity=2, highest=3, levels=(1, 2, 3), all_at_once=True)
 def nm(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     density, deviation = ((0.05, 0.1), (0.1, 0.2), (0.2, 0.5))[int(severity) - 1]
-    frame = salt_pepper(frame, density, context)
+    frame = _extremes(frame, density, context.uniform(frame))  # each channel on its own
     return frame if context.sensor.kind == "event" else noise(frame, deviation, context)

@@ -1,10 +1,17 @@
-"""Writing a file so that readers see all of it or none of it."""
+"""Writing files whole, and never over someone else's."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
+
+from .errors import InputError
+
+# Pillow's settings for PNG and JPEG, favouring speed over size.
+QUICK: dict[str, Any] = {"compress_level": 1, "quality": 92, "subsampling": 0}
 
 
 @contextmanager
@@ -21,6 +28,49 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 
 
 def save_picture(picture: Any, path: str | Path) -> None:
-    """Save a Pillow image as the PNG or JPEG that ``path`` names, favouring speed over size."""
+    """Save a Pillow image as the PNG or JPEG that ``path`` names."""
     with atomic_path(path) as scratch:
-        picture.save(scratch, compress_level=1, quality=92, subsampling=0)
+        picture.save(scratch, **QUICK)
+
+
+class ResultFolder:
+    """A folder of results, which replaces only the files that it wrote itself.
+
+    A hidden ledger lists their digests, so a result that someone has edited is safe too.
+    """
+
+    LEDGER = ".ecolaf-results"
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        ledger = self.folder / self.LEDGER
+        self._written = set(ledger.read_text().split()) if ledger.is_file() else set()
+
+    def _mark(self, path: Path, content: Path) -> str:
+        name = os.fsencode(path.relative_to(self.folder).as_posix())
+        return blake2b(name + content.read_bytes(), digest_size=12).hexdigest()
+
+    def owns(self, path: Path) -> bool:
+        return path.is_file() and self._mark(path, path) in self._written
+
+    def check(self, path: Path) -> None:
+        if path.exists() and not self.owns(path):
+            raise InputError(
+                f"{path} exists, and is not a result as this tool wrote it. Choose another --out, "
+                "or move that file away."
+            )
+
+    def discard(self, path: Path) -> None:
+        """Remove an earlier result."""
+        if self.owns(path):
+            path.unlink()
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Like :func:`atomic_path`. The entry comes first, so that a kill leaves no stranger."""
+        self.check(path)
+        with atomic_path(path) as scratch:
+            yield scratch
+            self._written.add(mark := self._mark(path, scratch))
+            with (self.folder / self.LEDGER).open("a") as ledger:
+                ledger.write(f"{mark}\n")

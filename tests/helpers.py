@@ -12,12 +12,13 @@ import pytest
 import torch
 from mmengine.config import Config
 from mmengine.logging import MessageHub, MMLogger
-from mmengine.registry import init_default_scope
+from mmengine.registry import DefaultScope, init_default_scope
 from mmengine.structures import PixelData
 from mmengine.visualization import Visualizer
 
 import mmseg_ecolaf.plugin  # noqa: F401
 from mmseg_ecolaf.cli import main
+from mmseg_ecolaf.compat.checkpoints import read_checkpoint
 
 from mmseg.registry import DATASETS, MODELS
 from mmseg.structures import SegDataSample
@@ -175,7 +176,7 @@ def write_config(path, root, sensors=SENSORS, classes=CLASSES, epochs=6, **model
 
 def ecolaf(*arguments):
     """Run a command as a fresh process would."""
-    for manager in (Visualizer, *Visualizer.__subclasses__(), MessageHub, MMLogger):
+    for manager in (Visualizer, *Visualizer.__subclasses__(), MessageHub, MMLogger, DefaultScope):
         for name in list(manager._instance_dict):
             if name != "mmengine":
                 del manager._instance_dict[name]
@@ -189,6 +190,14 @@ def refusal(*arguments):
         ecolaf(*arguments)
     assert stop.value.code.startswith("error: ")
     return stop.value.code
+
+
+def altered(checkpoint, change):
+    """A copy of a checkpoint, after ``change`` has edited it."""
+    stored = read_checkpoint(checkpoint)
+    change(stored)
+    torch.save(stored, "altered.pth")
+    return "altered.pth"
 
 
 def with_options(options):
@@ -206,7 +215,7 @@ def read_report(work_dir):
 
 def score(config, checkpoint, work_dir, *options, flags=()):
     ecolaf("test", config, checkpoint, "--work-dir", work_dir, *flags, *with_options(options))
-    return read_report(work_dir)
+    return json.loads(max(work_dir.glob("*/robustness.json")).read_text())
 
 
 def confusions(report):

@@ -33,7 +33,7 @@ def test_every_problem_is_listed_at_once(data, tmp_path):
     (root / "nir/train0.png").write_bytes(b"")
     (root / "depth/val1.png").unlink()
     save(root / "labels/train1.png", np.full((40, 56), 9, np.uint8))
-    save(root / "nir/test0.png", np.zeros((4, 5), np.uint8))
+    save(root / "nir/test0.png", np.eye(4, 5, dtype=np.uint8))
     for folder in ("rgb", "depth", "nir"):
         shutil.copy(root / folder / "train2.png", root / folder / "test3.png")
     message = refusal("check-data", write_config(tmp_path / "config.py", root))

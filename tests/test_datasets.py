@@ -5,11 +5,11 @@ import torch
 from mmengine.registry import init_default_scope
 from PIL import Image
 
-from mmseg_ecolaf.apis.synthetic import write_scenes
-from mmseg_ecolaf.datasets.decode import decode
+from mmseg_ecolaf.config_files import load_config
+from mmseg_ecolaf.datasets.io.decode import decode
+from mmseg_ecolaf.datasets.synthetic import write_scenes
 from mmseg_ecolaf.errors import InputError
-from mmseg_ecolaf.launch import load_config
-from mmseg_ecolaf.models.normalize import SensorNormalizer
+from mmseg_ecolaf.sensors.normalize import SensorNormalizer
 
 from mmseg.registry import DATASETS
 
@@ -48,7 +48,7 @@ def test_mcubes_scores_columns_196_to_1219(tmp_path, monkeypatch, inner):
     write_scenes(root, {"test": 1}, (8, 1224))
     name, kept = "ecolaf_segformer_mcubes.py", np.s_[:, 196:1220]
     pixels, label = loaded(shipped(name, tmp_path, monkeypatch))
-    rgb = decode(root / "polL_color/test_0000.png")[kept] / 65535
+    rgb = decode(root / "polL_color/test_0000.png").pixels[kept] / 65535
     expected = np.dstack(
         [
             (rgb - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
@@ -311,3 +311,11 @@ def test_a_wrong_root_says_what_was_expected(tmp_path):
 
 def test_pixels_keep_their_narrow_type_until_the_device(data):
     assert build_dataset(data)[0]["inputs"].dtype == torch.uint8
+
+
+def test_scored_labels_are_resized_as_pytorchs_nearest_does(tmp_path):
+    save(tmp_path / "labels/a.png", LABEL)
+    save(tmp_path / "s/a.png", GREY)
+    pipeline = [PLAIN[0], dict(type="LoadLabels", size=(4, 5)), PLAIN[2]]
+    label = loaded(build_dataset(tmp_path, [dict(name="s", channels=1)], pipeline=pipeline))[1]
+    np.testing.assert_array_equal(label, LABEL[[0, 1, 3, 4]][:, [0, 1, 3, 4, 6]])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mmseg_ecolaf.failures import Failure, FailureContext
-from mmseg_ecolaf.modality import Modality
+from mmseg_ecolaf.sensors.modality import Modality
 
 from helpers import CONFIGS, ROOT, blocks, ecolaf, random_batch, read_report, save, score, train
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mmseg_ecolaf.datasets import hha as transform
-from mmseg_ecolaf.datasets.decode import decode
-from mmseg_ecolaf.datasets.geometry import HHASettings, fill_holes, hha
+from mmseg_ecolaf.datasets.io.decode import decode
+from mmseg_ecolaf.datasets.transforms import hha as transform
+from mmseg_ecolaf.datasets.transforms.geometry import HHASettings, fill_holes, hha
 from mmseg_ecolaf.errors import InputError
 from mmseg_ecolaf.recognition.transforms import read_location
 
@@ -59,10 +59,10 @@ def test_holes_take_the_nearest_reading_and_spikes_vanish():
 def test_a_real_crop_agrees_with_its_whole_frame():
     root = real_data("washington")
     settings = HHASettings(570.3, (319, 239), tilt=45)
-    whole = hha(decode(root / "uncropped/apple_1_1_1_depth.png")[..., 0], settings, (0, 0))
+    whole = hha(decode(root / "uncropped/apple_1_1_1_depth.png").pixels[..., 0], settings, (0, 0))
     stem = root / "rgbd-dataset/apple/apple_1/apple_1_1_1"
     x, y = read_location(Path(f"{stem}_loc.txt"))
-    crop = hha(decode(f"{stem}_depthcrop.png")[..., 0], settings, (x, y))
+    crop = hha(decode(f"{stem}_depthcrop.png").pixels[..., 0], settings, (x, y))
     difference = crop.astype(int) - whole[y : y + crop.shape[0], x : x + crop.shape[1]]
     assert np.median(np.abs(difference[..., 0])) == 0 and np.median(np.abs(difference[..., 2])) < 8
 
@@ -79,6 +79,9 @@ def test_a_segmentation_dataset_encodes_each_frame_once(tmp_path, monkeypatch):
     pipeline = [dict(type="EncodeHHA", focal=FOCAL), *PLAIN]
     dataset = build_dataset(tmp_path, [dict(name="depth", channels=3)], pipeline=pipeline)
     expected = hha(millimetres, HHASettings(FOCAL))
+    np.testing.assert_array_equal(dataset[0]["inputs"].permute(1, 2, 0), expected)
+    (entry,) = Path("work_dirs/hha_cache").rglob("*.png")
+    entry.write_bytes(entry.read_bytes()[:99])
     np.testing.assert_array_equal(dataset[0]["inputs"].permute(1, 2, 0), expected)
     monkeypatch.setattr(transform, "hha", None)
     np.testing.assert_array_equal(dataset[0]["inputs"].permute(1, 2, 0), expected)

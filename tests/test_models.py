@@ -5,7 +5,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from mmseg_ecolaf.errors import InputError
-from mmseg_ecolaf.models.folding import fold_batch_norm
+from mmseg_ecolaf.models.utils.folding import fold_batch_norm
 
 from mmseg.registry import MODELS
 
@@ -332,3 +332,14 @@ def test_a_checkpoint_for_other_sensors_or_classes_is_refused():
         build_model(SENSORS[:2]).load_state_dict(weights, strict=False)
     with pytest.raises(InputError, match="other classes"):
         build_model(decode_head=dict(HEAD, num_classes=4)).load_state_dict(weights, strict=False)
+
+
+@pytest.mark.parametrize(("pad_black", "level"), [(False, 0), (True, -2)])
+def test_training_samples_are_padded_with_the_mean_or_with_black(pad_black, level):
+    model = build_model(data_preprocessor=dict(size=(40, 50), pad_black=pad_black))
+    inputs, samples = random_batch()
+    padded = model.data_preprocessor(dict(inputs=list(inputs), data_samples=samples), True)[
+        "inputs"
+    ]
+    assert (padded[..., 32:, :] == level).all() and (padded[..., 48:] == level).all()
+    assert_close(padded[..., :32, :48], (inputs - 0.5) / 0.25)

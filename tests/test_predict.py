@@ -9,12 +9,14 @@ from onnxruntime import InferenceSession
 from PIL import Image
 
 from mmseg_ecolaf.apis import SensorInferencer
-from mmseg_ecolaf.apis.synthetic import write_scenes
+from mmseg_ecolaf.datasets.synthetic import write_scenes
 
 from mmseg.apis import inference_model, init_model
 
 from helpers import (
     CONFIGS,
+    HEAD,
+    SENSORS,
     SHRUNK,
     ecolaf,
     refusal,
@@ -104,7 +106,7 @@ def test_one_bad_file_does_not_lose_the_other_results(robust, tmp_path):
     (root / "nir/test2.png").unlink()
     message = refusal("predict", robust.checkpoint, *folders(root), "--out", "out", "--no-panels")
     assert "rgb/test1.png is truncated" in message and "'test2' has no 'nir'" in message
-    assert "failed on 'dot'" in message and len(list(Path("out").iterdir())) == 14
+    assert "failed on 'dot'" in message and len(list(Path("out").glob("*.png"))) == 14
 
 
 def test_outputs_never_overwrite_inputs_or_each_other(paper, tmp_path):
@@ -160,3 +162,9 @@ def test_onnx_agrees_for_every_subset_of_the_papers_architectures(
         "train_cfg.max_epochs=1", "train_cfg.val_begin=9",
     ]  # fmt: skip
     check_onnx(train(CONFIGS / f"ecolaf_{architecture}_mcubes.py", tmp_path, *options), (75, 101))
+
+
+def test_onnx_agrees_for_a_head_that_pools_to_a_grid(data, tmp_path):
+    head = dict(HEAD, type="UPerHead", num_classes=3)
+    config = write_config(tmp_path / "config.py", data, SENSORS[:1], epochs=1, decode_head=head)
+    check_onnx(train(config, tmp_path), (45, 71))

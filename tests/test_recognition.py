@@ -11,9 +11,9 @@ from mmengine.registry import init_default_scope
 from onnxruntime import InferenceSession
 
 from mmseg_ecolaf.apis import SensorInferencer, experiment
-from mmseg_ecolaf.datasets.decode import decode
+from mmseg_ecolaf.config_files import load_config
+from mmseg_ecolaf.datasets.io.decode import decode
 from mmseg_ecolaf.errors import InputError
-from mmseg_ecolaf.launch import load_config
 from mmseg_ecolaf.recognition import FitSquare
 from mmseg_ecolaf.recognition.evaluation import accuracy_by_coverage
 from mmseg_ecolaf.recognition.streams import CrossModalAttention
@@ -55,7 +55,10 @@ def write_washington(root):
                 np.uint16(random.integers(5, size=shape) + 600 + 300 * colour),
             )
             Path(f"{stem}_loc.txt").write_text("300,200\n")
-    save(root / f"{SAMPLE[:-1]}6_depthcrop.png", 0 * decode(root / f"{SAMPLE[:-1]}6_depthcrop.png"))
+    save(
+        root / f"{SAMPLE[:-1]}6_depthcrop.png",
+        0 * decode(root / f"{SAMPLE[:-1]}6_depthcrop.png").pixels,
+    )
     trials = (f"****** trial {n} ******\napple_{n}\ncell_phone_{n}\n\n\n" for n in (1, 2))
     (root / "testinstance_ids.txt").write_text("".join(trials))
     return root
@@ -255,6 +258,15 @@ def test_trials_run_every_stage_once_and_report_the_deviation(root, monkeypatch,
         in capsys.readouterr().out
     )
     assert "other settings" in refusal(*command, "train_cfg.max_epochs=5")
+
+    # The streams are reused, and never see an option of the fusion.
+    configs = shutil.copytree(CONFIGS, Path("configs")) / "recognition"
+    fused = ("trials", configs / "emdl_ecolaf_washington.py", "--trials", 1, *command[5:])
+    ecolaf(*fused, "model.fusion.discount=False")
+    assert len(commands) == 16
+    with (configs / "_base_/emdl.py").open("a") as base:
+        base.write("randomness.update(seed=1)")
+    assert "other settings" in refusal(*fused, "model.fusion.discount=False")
 
 
 @pytest.mark.parametrize("row", ["dirichlet", "ecolaf"])

@@ -78,3 +78,12 @@ def test_published_columns_are_marked_and_need_the_official_split():
     ecolaf("report", run("ours", dataset="MCubeSDataset", samples=102), "--published")
     assert "CMNeXt (published)" in written("md") and "51.54" in written("md")
     assert "102 samples" in refusal("report", run("few", dataset="MCubeSDataset"), "--published")
+
+
+def test_expected_scores_of_runs_with_other_sensors_are_not_set_side_by_side():
+    stored = json.loads(STORED.read_text())
+    alone = {"depth": stored["failures"]["zeroed"]["subsets"]["depth"]}
+    failures = {"zeroed": record.failure_entry(alone, "mIoU", 1)}
+    ecolaf("report", run("all"), run("one", sensors=["depth"], failures=failures))
+    rows = [row for row in csv.reader(written("csv").splitlines()) if row[1] == "E(0.2)"]
+    assert {row[2] for row in rows} == {"all"}

@@ -3,10 +3,10 @@ import torch
 from torch.testing import assert_close
 
 from mmseg_ecolaf.apis import SensorInferencer
-from mmseg_ecolaf.compat import read_checkpoint
-from mmseg_ecolaf.modality import Modalities
-from mmseg_ecolaf.models.health import TRAINING_FAILURES, Corrupter
-from mmseg_ecolaf.models.repair import Repairer
+from mmseg_ecolaf.compat.checkpoints import read_checkpoint
+from mmseg_ecolaf.models.robust.health import TRAINING_FAILURES, Corrupter
+from mmseg_ecolaf.models.robust.repair import Repairer
+from mmseg_ecolaf.sensors.modality import Modalities
 
 from helpers import ROBUST, SENSORS, build_model, random_batch, refusal, score, train, write_config
 

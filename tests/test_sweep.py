@@ -14,9 +14,9 @@ from mmseg_ecolaf.evaluation import SensorIoUMetric
 from mmseg_ecolaf.evaluation.plan import plan
 from mmseg_ecolaf.evaluation.tally import confusion_matrix, mean_iou
 from mmseg_ecolaf.failures import Failure, FailureContext, register_failure
-from mmseg_ecolaf.modality import Modalities, Modality
 from mmseg_ecolaf.models import ECoLaF
 from mmseg_ecolaf.models.view import Scenario
+from mmseg_ecolaf.sensors.modality import Modalities, Modality
 
 from mmseg.evaluation import IoUMetric
 
@@ -221,3 +221,6 @@ def test_failures_have_their_stated_strength():
     assert (event == frame).float().mean() == pytest.approx(0.8, abs=0.01)
     assert (event == frame.max()).float().mean() == pytest.approx(0.1, abs=0.01)
     assert (failed("nm:3")[1] - event).std() == pytest.approx(0.5, abs=0.01)
+    assert (event[0] == frame[0]).ne(event[1] == frame[1]).float().mean() == pytest.approx(
+        2 * 0.2 * 0.8, abs=0.01
+    )  # each channel is drawn on its own

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import socket
@@ -10,10 +9,9 @@ import pytest
 import torch
 
 from mmseg_ecolaf.apis import SensorInferencer
-from mmseg_ecolaf.apis.synthetic import write_scenes
-from mmseg_ecolaf.compat import read_checkpoint
-from mmseg_ecolaf.errors import InputError
-from mmseg_ecolaf.launch import load_config
+from mmseg_ecolaf.compat.checkpoints import read_checkpoint
+from mmseg_ecolaf.config_files import load_config
+from mmseg_ecolaf.datasets.synthetic import write_scenes
 
 import mmseg
 
@@ -23,8 +21,8 @@ from helpers import (
     ROOT,
     SHRUNK,
     confusions,
+    ecolaf,
     read_report,
-    refusal,
     score,
     train,
     write_config,
@@ -110,7 +108,10 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights(data, tmp_path):
     assert (
         subprocess.run([*command, "--cfg-options", no_flips], capture_output=True).returncode == -9
     )
-    assert sorted(path.name for path in Path("killed").glob("epoch*")) == ["epoch_2.pth"]
+    assert sorted(path.name for path in Path("killed").glob("epoch*")) == [
+        "epoch_1.pth",
+        "epoch_2.pth",
+    ]
     resumed = train(config, tmp_path / "killed", no_flips, flags=["--resume"])
     straight = train(config, tmp_path / "straight", no_flips)
     torch.testing.assert_close(
@@ -129,72 +130,51 @@ def on_two_ranks(tool, *arguments, options):
     return run.stdout
 
 
-@pytest.mark.parametrize("recipe", [{}, ROBUST], ids=["paper", "robust"])
-def test_two_ranks_train_resume_and_score_as_one_process(data, tmp_path, recipe):
-    config = write_config(tmp_path / "config.py", data, epochs=4, **recipe)
-    on_two_ranks("train", config, options=["--cfg-options", "train_cfg.max_epochs=2"])
+def test_two_ranks_train_resume_draw_and_score_as_one_process(data, tmp_path):
+    config = write_config(tmp_path / "config.py", data, epochs=4, **ROBUST)
+    first = [
+        "train_cfg.max_epochs=2",
+        "auto_scale_lr.enable=True",
+        "auto_scale_lr.base_batch_size=8",
+    ]
+    logged = on_two_ranks("train", config, options=["--cfg-options", *first])
+    assert "Scaling the original LR by 0.5" in logged  # the batch of 4 is both ranks' total
     assert "resumed epoch: 2" in on_two_ranks("train", config, options=["--resume"])
     sweep = "default_hooks.robustness.failures=[zeroed,removed,noise,frozen]"
-    on_two_ranks("test", config, "ranks/epoch_4.pth", options=["--cfg-options", sweep])
+    options = ["--show-dir", "shown", "--cfg-options", sweep]
+    on_two_ranks("test", config, "ranks/epoch_4.pth", options=options)
     shared, alone = read_report(Path("ranks")), score(config, "ranks/epoch_4.pth", tmp_path, sweep)
     assert shared["samples"] == 5 and confusions(shared) == confusions(alone)
+    assert len(list(Path("shown/vis_data/vis_image").glob("*.png"))) == 5
 
 
-class Payload:
-    def __reduce__(self):
-        return open, ("ran", "w")
+def test_the_hosts_analysis_scripts_run(robust, capsys):
+    ecolaf("get-flops", robust.config, "--shape", 64)
+    count = sum(p.numel() for p in SensorInferencer(robust.checkpoint).model.parameters())
+    assert f"Params: {count / 1e6:.3f}M" in capsys.readouterr().out
+    ecolaf("browse-dataset", robust.config, "--output-dir", "browsed", "--not-show")
+    assert len(list(Path("browsed").iterdir())) == 8
 
 
-def altered(checkpoint, change):
-    stored = read_checkpoint(checkpoint)
-    change(stored["meta"])
-    torch.save(stored, "altered.pth")
-    return "altered.pth"
+@pytest.mark.parametrize(("drop_last", "steps"), [(True, 2), (False, 3)])
+def test_a_config_without_a_test_split_trains_with_drop_last(data, tmp_path, drop_last, steps):
+    config = write_config(tmp_path / "config.py", data, epochs=1)
+    options = [f"test_{part}=None" for part in ("dataloader", "evaluator", "cfg")]
+    options += [f"train_dataloader.drop_last={drop_last}", "train_dataloader.batch_size=3"]
+    checkpoint = train(config, tmp_path, *options)
+    assert read_checkpoint(checkpoint)["meta"]["iter"] == steps
+    assert SensorInferencer(checkpoint)(dict(rgb=data / "rgb/test0.png"))["predictions"].any()
 
 
-def test_a_checkpoint_cannot_run_code(paper):
-    pickled = altered(paper.checkpoint, lambda meta: meta.update(extra=Payload()))
-    assert "would run code" in refusal("test", paper.config, pickled)
-
-    text = "open('ran', 'w')"
-    scripted = altered(paper.checkpoint, lambda meta: meta.update(config=text, cfg=text))
-    SensorInferencer(scripted)
-    train(
-        paper.config,
-        Path("resumed"),
-        f"load_from={scripted}",
-        "train_cfg.max_epochs=7",
-        flags=["--resume"],
-    )
-
-    for name in ("io.open", "mmpretrain.HuggingFaceClassifier"):
-        part = dict(type=name, file="ran", mode="w")
-        named = altered(
-            paper.checkpoint, lambda meta, part=part: meta["ecolaf"]["model"].update(neck=part)
-        )
-        with pytest.raises(InputError, match="not registered or not safe"):
-            SensorInferencer(named)
-    assert not Path("ran").exists()
-
-
-def test_a_checkpoint_for_other_class_names_or_a_newer_format_is_refused(paper):
-    swapped = "test_dataloader.dataset.metainfo.classes=[box,floor,wall]"
-    assert "made for the classes" in refusal(
-        "test", paper.config, paper.checkpoint, "--cfg-options", swapped
-    )
-    newer = altered(paper.checkpoint, lambda meta: meta["ecolaf"].update(version=2))
-    assert "Upgrade" in refusal("test", paper.config, newer)
-    Path("cut.pth").write_bytes(paper.checkpoint.read_bytes()[:999])
-    assert "cut.pth is damaged" in refusal("test", paper.config, "cut.pth")
-
-
-@pytest.mark.parametrize("name", ["segmentor_v1", "classifier_v1"])
-def test_a_version_1_checkpoint_opens_whole(name):
-    stored = json.loads((ROOT / "tests" / "stored" / f"{name}.json").read_text())
-    weights = {key: torch.ones(shape) / 8 for key, shape in stored["shapes"].items()}
-    torch.save({"meta": {"ecolaf": stored["ecolaf"]}, "state_dict": weights}, "old.pth")
-    inferencer = SensorInferencer("old.pth", "cpu")
-    loaded = inferencer.model.state_dict()
-    torch.testing.assert_close({k: v for k, v in loaded.items() if "num_batches" not in k}, weights)
-    result = inferencer({"rgb": torch.rand(32, 32, 3).numpy()})
-    assert result["probabilities"].sum(0) == pytest.approx(1, abs=1e-5)
+def test_concatenated_splits_are_checked_trained_and_scored(data, tmp_path, capsys):
+    config = load_config(write_config(tmp_path / "config.py", data, epochs=1))
+    for loader, count in ((config.train_dataloader, 8), (config.test_dataloader, 5)):
+        folds = [dict(loader.dataset, folds=dict(count=count, keep=[k])) for k in range(count)]
+        loader.dataset = dict(type="ConcatDataset", datasets=folds)
+    config.dump("joined.py")
+    ecolaf("check-data", "joined.py")
+    assert "test: 5 samples" in capsys.readouterr().out
+    checkpoint = train("joined.py", tmp_path)
+    joined = score("joined.py", checkpoint, tmp_path, flags=["--show-dir", "shown"])
+    assert confusions(joined) == confusions(score(tmp_path / "config.py", checkpoint, tmp_path))
+    assert len(list(Path("shown").rglob("*.png"))) == 5

@@ -11,7 +11,7 @@ default_hooks = dict(
     visualization=dict(type="SensorVisualizationHook"),
 )
 visualizer = dict(
-    type="SegLocalVisualizer", name="visualizer", vis_backends=[dict(type="LocalVisBackend")]
+    type="SensorVisualizer", name="visualizer", vis_backends=[dict(type="LocalVisBackend")]
 )
 env_cfg = dict(
     cudnn_benchmark=True,

@@ -5,10 +5,17 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from pprint import pformat
+from threading import Lock
+from unittest.mock import patch
 
+from ..config_files import load_config
+from ..engine.work_dir import last_checkpoint
 from ..errors import InputError
 from ..files import atomic_path
 from ..report import record
+
+_ENVIRONMENT = Lock()  # a config reads the process's variables, and threads may run several
 
 
 def _run(arguments: Sequence[object], log: Path, environment: Mapping[str, str]) -> None:
@@ -19,6 +26,12 @@ def _run(arguments: Sequence[object], log: Path, environment: Mapping[str, str])
         said = log.read_text(errors="replace").strip()
         reason = said.rpartition("\nerror: ")[2] if "\nerror: " in said[-2000:] else said[-500:]
         raise InputError(f"`ecolaf {arguments[0]}` failed; see {log}.\n{reason}")
+
+
+def _recipe(config: Path, options: Sequence[str], environment: Mapping[str, str]) -> str:
+    """Every setting of the run, with the config's bases and the variables filled in."""
+    with _ENVIRONMENT, patch.dict(os.environ, environment):
+        return pformat(load_config(config, options).to_dict())
 
 
 def train_and_test(
@@ -34,18 +47,18 @@ def train_and_test(
         environment: Variables to add, such as ``ECOLAF_DATA_ROOT``.
     """
     environment = environment or {}
-    variables = {k: v for k, v in {**os.environ, **environment}.items() if k.startswith("ECOLAF_")}
-    recipe = "\n".join([*options, repr(sorted(variables.items())), config.read_text()])
-    stamp, pointer = work_dir / "recipe.txt", work_dir / "last_checkpoint"
-    if pointer.is_file() and (not stamp.is_file() or stamp.read_text() != recipe):
+    recipe, stamp = _recipe(config, options, environment), work_dir / "recipe.txt"
+    if last_checkpoint(work_dir) and (not stamp.is_file() or stamp.read_text() != recipe):
         raise InputError(
             f"{work_dir} holds a run with other settings. Choose another --out, or delete it."
         )
     with atomic_path(stamp) as scratch:
         scratch.write_text(recipe)
-    if not (work_dir / record.FILE_NAME).is_file():
+    if not (work_dir / record.FILE_NAME).is_file() or not last_checkpoint(work_dir):
         shared = ["--work-dir", work_dir, *(["--cfg-options", *options] if options else [])]
         log = work_dir / "console.log"
         _run(["train", config, "--resume", *shared], log, environment)
-        _run(["test", config, pointer.read_text().strip(), *shared], log, environment)
-    return Path(pointer.read_text().strip())
+        _run(["test", config, last_checkpoint(work_dir), *shared], log, environment)
+    checkpoint = last_checkpoint(work_dir)
+    assert checkpoint is not None
+    return checkpoint

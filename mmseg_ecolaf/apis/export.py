@@ -1,7 +1,7 @@
-"""``ecolaf export``: one ONNX file, from raw sensor values to the fused prediction."""
+"""One ONNX file, from raw sensor values to the fused prediction."""
 
+import copy
 import json
-import math
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..files import atomic_path
-from ..modality import Modalities, Modality
 from ..models.sensor_model import SensorModel
 from ..models.view import View, Window
-from .restore import restore_model
+from ..sensors.modality import Modalities, Modality
+from .checkpoint import load_model
 
 PRESENCE = "presence"
 LEAST_AGREEMENT = 0.999
@@ -53,12 +53,38 @@ def _filled(sensor: Modality, values: Tensor) -> Tensor:
     """Holes take the mean, as they do when a file is read."""
     if sensor.nodata is None:
         return values
-    measured = values.isfinite()
-    if not math.isnan(sensor.nodata):
-        measured = measured & (values != sensor.nodata)
-    return values.where(
-        measured, values.new_tensor(sensor.mean).view(-1, 1, 1) * (sensor.scale or 1)
+    return torch.where(
+        sensor.holes(values), values.new_tensor(sensor.hole_values).view(-1, 1, 1), values
     )
+
+
+class _AdaptivePool(nn.Module):
+    """``AdaptiveAvgPool2d`` as two matrix products, which ONNX can hold at any input size."""
+
+    def __init__(self, size: Any) -> None:
+        super().__init__()
+        self.size = (size, size) if isinstance(size, int) else size
+
+    @staticmethod
+    def _averages(cells: int, length: int, like: Tensor) -> Tensor:
+        # Pixel p lies in cell c if the spans [p, p + 1) and [c, c + 1) * length / cells overlap.
+        cell, pixel = torch.arange(cells)[:, None], torch.arange(length)
+        inside = ((pixel + 1) * cells > cell * length) & (pixel * cells < (cell + 1) * length)
+        return inside.to(like) / inside.sum(1, keepdim=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows, columns = (
+            self._averages(cells, length, features)
+            for cells, length in zip(self.size, features.shape[2:], strict=True)
+        )
+        return rows @ features @ columns.T
+
+
+def _replace_pools(model: nn.Module) -> None:
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.AdaptiveAvgPool2d) and child.output_size not in (1, (1, 1)):
+                setattr(parent, name, _AdaptivePool(child.output_size))
 
 
 class _Graph(nn.Module):
@@ -113,6 +139,8 @@ def _write(graph: _Graph, description: Config, shape: tuple[int, int, int], path
     outputs = list(graph(*example))
     if taken := set(names) & {PRESENCE, *outputs}:
         raise InputError(f"The ONNX file needs the name {sorted(taken)}. Rename that sensor.")
+    graph = copy.deepcopy(graph)  # the check afterwards runs the layers as they were
+    _replace_pools(graph)
     axes: dict[int, Any] = {0: "batch"}
     if description.scope == "mmseg":
         axes |= {2: "height", 3: "width"}
@@ -145,9 +173,11 @@ def export_onnx(checkpoint: Path, out: Path) -> float:
     """Write ``out``, and return the least share of pixels on which it agrees with PyTorch."""
     if not all(map(find_spec, ("onnxruntime", "onnxscript"))):
         raise InputError("Export needs more packages: pip install onnx onnxruntime onnxscript")
+    if torch.__version__ < "2.7":  # a TorchVersion, which compares by number
+        raise InputError(f"Export needs PyTorch 2.7 or later, not {torch.__version__}. Upgrade it.")
     if out.resolve() == checkpoint.resolve():
         raise InputError(f"--out would overwrite the checkpoint {out}. Choose another name.")
-    model, description = restore_model(checkpoint)
+    model, description = load_model(checkpoint)
     model.test_cfg.update(mode="whole", explain=False)
     graph, shapes = _Graph(model).eval(), _SHAPES
     if description.scope != "mmseg":  # a classifier sees one size

@@ -15,9 +15,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..errors import InputError
-from ..models.folding import fold_batch_norm
+from ..models.utils.folding import fold_batch_norm
 from ..visualization.panel import panel, seen_frames
-from .restore import restore_model
+from .checkpoint import load_model
 from .results import as_arrays
 
 # A prediction, and thumbnails of its sensors if a panel is wanted.
@@ -25,7 +25,9 @@ Outcome = tuple[BaseDataElement, dict[str, Tensor]]
 
 
 class SensorInferencer(BaseInferencer):
-    """Runs a checkpoint on paths or arrays, given by sensor: ``dict(rgb="a.png", depth=array)``.
+    """Runs a checkpoint on frames given by sensor: ``dict(rgb="a.png", depth=array)``.
+
+    A frame is a path, an array, a Pillow picture or a tensor. None is an absent sensor.
 
     Args:
         weights: A checkpoint. It describes its own model, so no config is needed.
@@ -47,7 +49,7 @@ class SensorInferencer(BaseInferencer):
         except (RuntimeError, AssertionError):
             raise InputError(f"There is no device '{device}' here. Try 'cpu'.") from None
         self.amp = amp
-        self.model, description = restore_model(weights, {"explain": True, **(test_cfg or {})})
+        self.model, description = load_model(weights, {"explain": True, **(test_cfg or {})})
         self.classes: list[str] = description.classes
         super().__init__(description, scope=description.scope, show_progress=False)
 

@@ -25,10 +25,13 @@ def kl_from_uniform(alpha: Tensor) -> Tensor:
     >>> kl_from_uniform(torch.tensor([[2.0, 1.0]]))
     tensor([0.1931])
     """
-    dtype, alpha = widen(alpha).dtype, alpha.double()  # large terms cancel
+    # Large terms cancel, so this needs float64, which Apple's MPS has not.
+    like = widen(alpha)
+    alpha = (alpha.cpu() if alpha.device.type == "mps" else alpha).double()
     strength = alpha.sum(1, keepdim=True)
     terms = (alpha - 1) * (alpha.digamma() - strength.digamma()) - alpha.lgamma()
-    return (strength[:, 0].lgamma() - math.lgamma(alpha.shape[1]) + terms.sum(1)).to(dtype)
+    divergence = strength[:, 0].lgamma() - math.lgamma(alpha.shape[1]) + terms.sum(1)
+    return divergence.to(like.dtype).to(like.device)
 
 
 def emdl_loss(alpha: Tensor, target: Tensor, lam: float) -> Tensor:

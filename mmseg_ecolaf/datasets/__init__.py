@@ -2,10 +2,10 @@
 
 from .deliver import DeLiVERDataset
 from .folders import MultiSensorDataset
-from .hha import EncodeHHA
-from .loading import LoadLabels, LoadRandomCrop, LoadSensors, PackSensors, SensorPaths
 from .mcubes import MCubeSDataset
-from .photometric import RandomColorBlur, RandomColorJitter
+from .transforms.hha import EncodeHHA
+from .transforms.loading import LoadLabels, LoadRandomCrop, LoadSensors, PackSensors, SensorPaths
+from .transforms.photometric import RandomColorBlur, RandomColorJitter
 
 __all__ = [
     "DeLiVERDataset",

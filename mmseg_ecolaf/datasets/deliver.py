@@ -5,9 +5,9 @@ from typing import Any
 
 from mmseg.registry import DATASETS
 
-from ..modality import Source
+from ..sensors.modality import Source
 from .folders import MultiSensorDataset
-from .index import index_folder
+from .io.index import index_folder
 
 CLASSES = (
     "Building", "Fence", "Other", "Pedestrian", "Pole", "RoadLine", "Road", "SideWalk",

@@ -9,13 +9,15 @@ from mmseg.datasets import BaseSegDataset
 from mmseg.registry import DATASETS
 
 from ..errors import InputError
-from ..modality import Modalities, Source, from_settings
-from .index import complete, index_folder, keep_folds, read_list
-from .labels import LabelFormat, LabelReader
+from ..sensors.modality import Modalities, Source, from_settings
+from .base import SensorDataset
+from .folds import keep_folds
+from .io.index import index_folder, read_list
+from .io.labels import LabelFormat, LabelReader
 
 
 @DATASETS.register_module()
-class MultiSensorDataset(BaseSegDataset):
+class MultiSensorDataset(SensorDataset, BaseSegDataset):
     """Samples made of one file or more for each sensor, and a label file.
 
     Args:
@@ -133,13 +135,6 @@ class MultiSensorDataset(BaseSegDataset):
             )
         return samples, problems
 
-    def load_data_list(self) -> list[dict[str, Any]]:
-        return complete(*self.survey())
-
     @property
     def readers(self) -> dict[str, Any]:
-        """What the pipeline needs beside a sample's own entry."""
-        return {"modalities": self.modalities, "read_label": self.read_label}
-
-    def get_data_info(self, idx: int) -> dict[str, Any]:
-        return {**super().get_data_info(idx), **self.readers}
+        return {**super().readers, "read_label": self.read_label}

@@ -1,10 +1,10 @@
 """What mmengine's runner needs to train, save and resume these models."""
 
-from .calibration import CalibrationHook
-from .checkpoint import SensorCheckpointHook
-from .folding import FoldBatchNormHook
+from .hooks.calibration import CalibrationHook
+from .hooks.checkpoint import SensorCheckpointHook
+from .hooks.folding import FoldBatchNormHook
+from .hooks.setup_check import SetupCheckHook
 from .sampler import TotalBatchSampler
-from .setup_check import SetupCheckHook
 
 __all__ = [
     "CalibrationHook",

@@ -1,25 +1,41 @@
 """The data-only description of a model that its checkpoints carry. See ``docs/formats.md``."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
+from ..datasets.base import member_configs
 from ..errors import InputError
-from ..models.segmentor import inference_pipeline
-from ..models.weights import without_pretrained
+from ..models.utils.weights import without_pretrained
+from ..pipelines import inference_pipeline
+from ..sensors.units import Units, parse_units, units_as_data
 
 KEY = "ecolaf"
-VERSION = 1
+VERSION = 2
+_FIELDS: dict[str, Any] = {
+    "version": int,
+    "scope": str,
+    "model": dict,
+    "pipeline": list,
+    "classes": list,
+    "palette": list | tuple | None,
+    "reduce_zero_label": int,
+    "units": dict,
+    "label_suffixes": list,
+    "trained_on": list,
+}
+# What version 1 did not record.
+_ADDED_IN_2: dict[str, Any] = {"units": {}, "label_suffixes": [], "trained_on": []}
 # Prediction needs none of these, and a loss may name a file of class weights.
-_TRAINING_ONLY = ("loss_decode", "sampler", "auxiliary_head", "train_cfg", "init_cfg", "compiled")
+TRAINING_ONLY = ("loss_decode", "sampler", "auxiliary_head", "train_cfg", "init_cfg", "compiled")
 
 
 def as_data(value: Any) -> Any:
     """Plain containers, numbers and text, without what only training reads."""
     if isinstance(value, Mapping):
-        return {key: as_data(item) for key, item in value.items() if key not in _TRAINING_ONLY}
+        return {key: as_data(item) for key, item in value.items() if key not in TRAINING_ONLY}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(as_data, value))
     if value is None or type(value) in (bool, int, float, str):
@@ -27,7 +43,19 @@ def as_data(value: Any) -> Any:
     return value.item() if hasattr(value, "dtype") else getattr(value, "__name__", str(value))
 
 
-def describe(config: Config, metainfo: Mapping[str, Any]) -> dict[str, Any]:
+def _label_suffixes(config: Config) -> list[str]:
+    dataset = (config.get("train_dataloader") or {}).get("dataset", {})
+    labels = [member.get("labels") or {} for member in member_configs(dataset)]
+    sources = [*labels, *(own.get("void") or {} for own in labels)]
+    return sorted({source["suffix"] for source in sources if source.get("suffix")})
+
+
+def describe(
+    config: Config,
+    metainfo: Mapping[str, Any],
+    units: Mapping[str, Units] | None = None,
+    trained_on: Iterable[str] = (),
+) -> dict[str, Any]:
     """All that is needed to rebuild the model of ``config`` and feed it."""
     return as_data(
         {
@@ -38,16 +66,36 @@ def describe(config: Config, metainfo: Mapping[str, Any]) -> dict[str, Any]:
             "classes": list(metainfo["classes"]),
             "palette": metainfo.get("palette"),
             "reduce_zero_label": metainfo.get("reduce_zero_label", False),
+            "units": units_as_data(units or {}),
+            "label_suffixes": _label_suffixes(config),
+            "trained_on": sorted(trained_on),
         }
     )
 
 
 def description_of(checkpoint: Mapping[str, Any], origin: str | Path) -> dict[str, Any] | None:
-    """The stored description, if the checkpoint has one."""
-    description = checkpoint.get("meta", {}).get(KEY)
-    if description is not None and description["version"] > VERSION:
+    """The stored description in the current format, if the checkpoint has one.
+
+    It is filtered as it was when saved, because anyone may have edited the file since.
+    """
+    stored = checkpoint.get("meta", {}).get(KEY)
+    if stored is None:
+        return None
+    stored = dict(stored) if isinstance(stored, Mapping) else {}
+    if isinstance(stored.get("version"), int) and stored["version"] > VERSION:
         raise InputError(
-            f"{origin} has format version {description['version']}, and this release reads up to "
+            f"{origin} has format version {stored['version']}, and this release reads up to "
             f"{VERSION}. Upgrade mmseg_ecolaf."
         )
-    return description
+    if stored.get("version") == 1:
+        stored = {**_ADDED_IN_2, **stored}
+    wrong = [key for key in stored if key not in _FIELDS]
+    wrong += [key for key, kind in _FIELDS.items() if not isinstance(stored.get(key, ...), kind)]
+    if wrong:
+        raise InputError(
+            f"{origin} was altered or damaged: its description has an unknown, missing or "
+            f"malformed entry {wrong[0]!r}. Use the file as training wrote it."
+        )
+    description = as_data(stored)
+    parse_units(description["units"])
+    return {**description, "model": without_pretrained(description["model"])}

@@ -4,17 +4,23 @@ from mmengine.dist import get_world_size
 from mmengine.registry import DATA_SAMPLERS
 from torch.utils.data import BatchSampler, Sampler
 
+from ..compat.runner import use_total_batch_size
 from ..errors import InputError
+
+use_total_batch_size()
 
 
 @DATA_SAMPLERS.register_module()
 class TotalBatchSampler(BatchSampler):
-    """Shares ``batch_size`` among the ranks, and drops a short last batch.
+    """Shares ``batch_size`` among the ranks.
 
-    Batch norm after global pooling, as in DeepLabV3+, cannot train on a last batch of one.
+    Args:
+        batch_size: The total over all ranks.
+        drop_last: Drop a short last batch, unless it is the only one. Batch norm after global
+            pooling, as in DeepLabV3+, cannot train on a batch of one.
     """
 
-    def __init__(self, sampler: Sampler[int], batch_size: int) -> None:
+    def __init__(self, sampler: Sampler[int], batch_size: int, drop_last: bool = True) -> None:
         ranks = get_world_size()
         if batch_size % ranks:
             raise InputError(
@@ -22,4 +28,4 @@ class TotalBatchSampler(BatchSampler):
                 f"not divide {batch_size}. Change one of the two."
             )
         share = batch_size // ranks
-        super().__init__(sampler, share, drop_last=len(sampler) >= share)  # type: ignore[arg-type]
+        super().__init__(sampler, share, drop_last and len(sampler) >= share)  # type: ignore[arg-type]

@@ -15,13 +15,14 @@ from torch import Tensor
 
 from mmseg.registry import HOOKS
 
+from ..datasets.base import members
 from ..failures import Failure
-from ..modality import IGNORE
-from ..models.normalize import flipped_axes
 from ..models.sensor_model import unwrap
 from ..models.view import Replay, Scenario
 from ..report import record
 from ..report.text import log_tables
+from ..sensors.modality import IGNORE
+from ..sensors.normalize import flipped_axes
 from .plan import plan
 from .tally import Prediction, Tally, auroc, class_iou, mean_iou, ranking_histogram
 
@@ -176,7 +177,7 @@ class MissingModalityHook(Hook):
             "model": type(self.model).__name__,
             "checkpoint": Path(runner.cfg.get("load_from") or "").name,
             "dataset": type(dataset).__name__,
-            "split": getattr(dataset, "split", ""),
+            "split": "+".join(dict.fromkeys(getattr(m, "split", "") for m in members(dataset))),
             "samples": len(dataset),
             "sample_digest": sha256(stems.encode()).hexdigest()[:16],
             "resolution": list(min(self.shapes)) if len(self.shapes) == 1 else "varies",
@@ -209,8 +210,13 @@ class MissingModalityHook(Hook):
             runner.logger.info("\n" + log_tables(report))
         if runner.rank == 0 and stage == "test":
             # The copy beside the log survives the next test run in this work_dir.
-            for folder in (runner.log_dir, runner.work_dir):
-                self.save(report, Path(folder))
+            self.save(report, Path(runner.log_dir))
+            if record.supersedes(report, Path(runner.work_dir)):
+                self.save(report, Path(runner.work_dir))
+            else:
+                runner.logger.info(
+                    f"The work_dir keeps its fuller table. This run's is in {runner.log_dir}"
+                )
 
     def before_test_epoch(self, runner: Runner) -> None:
         self._start(runner, runner.test_loop)

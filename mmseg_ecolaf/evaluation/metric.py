@@ -13,7 +13,7 @@ from mmseg.evaluation import IoUMetric
 from mmseg.registry import METRICS
 
 from ..errors import InputError
-from ..files import save_picture
+from ..files import QUICK, ResultFolder
 from .tally import confusion_matrix
 
 
@@ -32,6 +32,8 @@ class SensorIoUMetric(IoUMetric):
 
     def __init__(self, keep_results: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)  # tools/test.py passes `keep_results`, which nothing reads
+        self.folder = ResultFolder(self.output_dir or ".")
+        self.saved: dict[str, str] = {}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         for sample in data_samples:
@@ -50,10 +52,14 @@ class SensorIoUMetric(IoUMetric):
 
     def _save(self, sample: dict[str, Any], predicted: Tensor) -> None:
         path = Path(self.output_dir, f"{sample['sample_id']}.png")
-        if path.resolve() in [Path(file).resolve() for file in sample["input_files"]]:
-            raise InputError(f"--out would overwrite the input {path}. Choose another folder.")
+        if (first := self.saved.setdefault(str(path), sample["img_path"])) != sample["img_path"]:
+            raise InputError(
+                f"{first} and {sample['img_path']} would both be saved as {path}. With --out, "
+                "test one dataset at a time."
+            )
         labels = predicted.cpu().numpy().reshape(predicted.shape[-2:])
-        save_picture(label_image(labels, sample.get("reduce_zero_label", False)), path)
+        with self.folder.writing(path) as scratch:
+            label_image(labels, sample.get("reduce_zero_label", False)).save(scratch, **QUICK)
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         totals = torch.tensor(results, dtype=torch.float64).sum(0)

@@ -5,8 +5,8 @@ from itertools import combinations
 
 from ..errors import InputError
 from ..failures import Failure
-from ..modality import Modalities
 from ..models.view import Scenario
+from ..sensors.modality import Modalities
 
 MAX_SENSORS = 8
 

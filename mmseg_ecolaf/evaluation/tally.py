@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..belief.loss import PROBABILITY_FLOOR
 from ..errors import InputError
-from ..modality import IGNORE
+from ..sensors.modality import IGNORE
 
 CALIBRATION_BINS = 15
 # Signals are binned by their logit, which resolves values that crowd at 0 or at 1.
@@ -26,6 +26,13 @@ class Prediction(NamedTuple):
     predicted: Tensor
     label: Tensor
     signals: Mapping[str, Tensor]
+
+    def summable(self) -> "Prediction":
+        """On a device that has float64, which Apple's MPS has not."""
+        if self.probabilities.device.type != "mps":
+            return self
+        signals = {name: signal.cpu() for name, signal in self.signals.items()}
+        return Prediction(self.probabilities.cpu(), self.predicted.cpu(), self.label.cpu(), signals)
 
 
 def _count(index: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
@@ -97,7 +104,7 @@ class Tally:
 
     def update(self, prediction: Prediction, ignore: int = IGNORE) -> Tensor:
         """Add one sample, and return its own confusion matrix."""
-        probabilities, predicted, label, signals = prediction
+        probabilities, predicted, label, signals = prediction.summable()
         confusion = confusion_matrix(predicted, label, len(probabilities), ignore)
         self.add("confusion", confusion)
         valid = label != ignore

@@ -1,10 +1,10 @@
 """From a stacked image to masses, labels and losses."""
 
-from .baselines import EarlyFusion, LateFusion
-from .ecolaf import ECoLaF
-from .head import EvidentialHead
+from .decode_heads.evidential import EvidentialHead
 from .preprocessor import SensorDataPreProcessor
-from .tta import SensorTTAModel
+from .segmentors.baselines import EarlyFusion, LateFusion
+from .segmentors.ecolaf import ECoLaF
+from .segmentors.tta import SensorTTAModel
 
 __all__ = [
     "ECoLaF",

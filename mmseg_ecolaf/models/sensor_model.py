@@ -4,20 +4,34 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from mmengine.config import ConfigDict
 from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
 from ..errors import InputError
-from ..modality import Modalities
-from .maps import Maps
+from ..sensors.modality import Modalities
+from .utils.maps import Maps
+from .utils.weights import auditing_pretrained
 from .view import Replay, Scenario, View
 
+SAME_CONFIG = "Use the config that it was trained with."
 _REUSE = (
     "Use the config that it was trained with. To reuse part of it, give that part "
     "init_cfg=dict(type='Pretrained', checkpoint=..., prefix=...)."
 )
+
+
+def check_finite(maps: Maps, samples: Sequence[BaseDataElement]) -> None:
+    # Probabilities are normalised, so one NaN spreads to every class.
+    sums = maps["probabilities"][:, :1].flatten(1).sum(1)
+    if not torch.compiler.is_compiling() and not sums.isfinite().all():
+        sample = samples[int(sums.isfinite().int().argmin())]
+        raise InputError(
+            f"The prediction for '{sample.get('sample_id', 'the frame')}' is not finite. Check its "
+            "values, try without half precision, or use a checkpoint from before the loss diverged."
+        )
 
 
 class SensorModel(BaseModel):
@@ -37,6 +51,10 @@ class SensorModel(BaseModel):
         if unknown := sorted(set(self.test_cfg) - set(known)):
             raise InputError(f"test_cfg has no {unknown}. Choose from: {', '.join(known)}.")
         _ = self.scenario  # refuses a wrong sensor or failure before any data is read
+
+    def init_weights(self) -> None:
+        with auditing_pretrained(self):
+            super().init_weights()
 
     @abstractmethod
     def view_maps(self, view: View) -> Maps:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..failures import Failure, FailureContext
-from ..modality import NO_SENSOR, Modalities, Modality
-from .normalize import flipped_axes
+from ..sensors.modality import NO_SENSOR, Modalities, Modality
+from ..sensors.normalize import flipped_axes
 
 # ((top, bottom), (left, right))
 Window = tuple[tuple[int, int], tuple[int, int]]

@@ -4,7 +4,7 @@ Importing this package registers its components, and those it shares with segmen
 MMPreTrain's registries.
 """
 
-from .. import datasets, engine, visualization
+from .. import datasets, engine, plugin, visualization  # noqa: F401
 from .classifiers import EvidentialLateClassifier, JointClassifier
 from .evaluation import KnownAccuracy, RecognitionReportHook
 from .heads import DirichletHead, SoftmaxHead

@@ -15,13 +15,13 @@ from mmpretrain.structures import DataSample
 
 from .. import belief
 from ..errors import InputError
-from ..modality import Modalities, from_settings
-from ..models.ecolaf import FusionSettings
-from ..models.maps import Maps
-from ..models.normalize import SensorNormalizer, flipped_axes
-from ..models.sensor_model import SensorModel
+from ..models.segmentors.ecolaf import FusionSettings
+from ..models.sensor_model import SensorModel, check_finite
+from ..models.utils.maps import Maps
+from ..models.utils.weights import without_pretrained
 from ..models.view import View
-from ..models.weights import without_pretrained
+from ..sensors.modality import Modalities, from_settings
+from ..sensors.normalize import SensorNormalizer, flipped_axes
 from .streams import CrossModalAttention, Stream, StreamSettings
 
 _JOINS = ("concat", "attention_add", "attention_concat")
@@ -80,6 +80,7 @@ class SensorClassifier(SensorModel, BaseClassifier):
             return maps["probabilities"].log()
         # A few numbers a sample: one copy now spares the device a wait for each later.
         maps = {name: values.cpu() for name, values in maps.items()}
+        check_finite(maps, samples)
         probabilities = maps.pop("probabilities")
         for index, sample in enumerate(samples):
             sample.set_pred_score(probabilities[index]).set_pred_label(

@@ -10,7 +10,7 @@ from mmpretrain.registry import MODELS
 from .. import belief
 from ..belief.mass import widen
 from ..errors import InputError
-from ..models.maps import Maps
+from ..models.utils.maps import Maps
 
 _LOSSES = {"paper": belief.emdl_loss, "sensoy": belief.sensoy_loss}
 

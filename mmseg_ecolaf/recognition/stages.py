@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
-from mmengine.runner import Runner, find_latest_checkpoint
+from mmengine.runner import Runner
 
 from mmpretrain.registry import HOOKS
 
-from ..compat import read_checkpoint
+from ..compat.checkpoints import read_checkpoint
+from ..engine.work_dir import last_checkpoint
 from ..errors import InputError
 from ..models.sensor_model import unwrap
 
@@ -51,7 +52,7 @@ class StagedTrainingHook(Hook):
         model = unwrap(runner.model)
         for name in model.modalities.select(self.streams) if not self._loaded else ():
             source = self.streams[name]
-            path = source if Path(source).is_file() else find_latest_checkpoint(source)
+            path = source if Path(source).is_file() else last_checkpoint(source)
             if path is None:
                 raise InputError(
                     f"{source} holds no trained '{name}' stream. Train {Path(source).name}.py "

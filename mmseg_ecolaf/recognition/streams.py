@@ -11,8 +11,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from mmpretrain.registry import MODELS
 
 from ..errors import InputError
-from ..models.layout import fastest_layout
-from ..models.weights import accept_rgb_weights, fit_backbone, repeat_channels
+from ..models.utils.layout import fastest_layout
+from ..models.utils.weights import accept_rgb_weights, fit_backbone, repeat_channels
 
 
 @MODELS.register_module()

@@ -12,8 +12,8 @@ from mmpretrain.registry import TRANSFORMS
 from mmpretrain.structures import DataSample
 
 from ..datasets import EncodeHHA, PackSensors
-from ..datasets.index import read_lines
-from ..datasets.sensors import Input, resize
+from ..datasets.io.index import read_lines
+from ..datasets.io.sensors import resize
 from ..errors import InputError
 
 
@@ -43,8 +43,8 @@ class EncodeCropHHA(EncodeHHA):
     Any other input is taken to be centred on the optical axis.
     """
 
-    def origin(self, given: Input) -> tuple[int, int] | None:
-        if isinstance(given, np.ndarray) or not Path(given).stem.endswith("_depthcrop"):
+    def origin(self, given: Any) -> tuple[int, int] | None:
+        if not isinstance(given, str | Path) or not Path(given).stem.endswith("_depthcrop"):
             return None
         path = location_file(given)
         return read_location(path) if path.is_file() else None

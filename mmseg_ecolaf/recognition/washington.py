@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
-from ..datasets.index import complete, index_folder, keep_folds, read_lines
+from ..datasets.base import SensorDataset
+from ..datasets.folds import keep_folds
+from ..datasets.io.index import index_folder, read_lines
 from ..errors import InputError
-from ..modality import Modalities
+from ..sensors.modality import Modalities
 from .transforms import location_file
 
 UNSEEN = -1  # the label of a class that was never trained on
@@ -59,7 +61,7 @@ def read_trials(path: Path, categories: Mapping[str, str]) -> dict[int, set[str]
 
 
 @DATASETS.register_module()
-class WashingtonRGBDDataset(BaseDataset):
+class WashingtonRGBDDataset(SensorDataset, BaseDataset):
     """The cropped frames. Masks are not read.
 
     Args:
@@ -88,8 +90,7 @@ class WashingtonRGBDDataset(BaseDataset):
                 f"The split is train or test, not '{split}'; and the trial (ECOLAF_TRIAL) is a "
                 f"number or 'instance', not '{trial}'."
             )
-        self.modalities, self.readers = Modalities(modalities), {}
-        self.readers["modalities"] = self.modalities
+        self.modalities = Modalities(modalities)
         self.root, self.trial = Path(data_root).expanduser(), str(trial)
         self.unseen = [unseen] if isinstance(unseen, str) else list(unseen)
         self.split = f"{split}, " + ("instances" if trial == "instance" else f"trial {trial}")
@@ -123,7 +124,10 @@ class WashingtonRGBDDataset(BaseDataset):
         chosen = [p for p in (pairs if self.testing else known) if (p[0] in tested) == self.testing]
         # Checkpoints carry this, so that none is tested on, or passed on with, held-out frames.
         self._metainfo["videos"] = sorted({f"{f.instance}/{f.video}" for f, _ in chosen})
-        return keep_folds(chosen, self.folds)
+        # Its subfolders are its classes, so whole ones cannot be set aside.
+        folds = self.folds and {"level": 0, **self.folds}
+        kept = set(keep_folds([frame.stem for frame, _ in chosen], folds))
+        return [(frame, name) for frame, name in chosen if frame.stem in kept]
 
     def survey(self) -> tuple[list[dict[str, Any]], list[str]]:
         """The split's samples, and a message for each file that is missing."""
@@ -156,9 +160,3 @@ class WashingtonRGBDDataset(BaseDataset):
         if not samples:
             raise InputError(f"The split '{self.split}' of {self.root} is empty. Check `folds`.")
         return samples, problems
-
-    def load_data_list(self) -> list[dict[str, Any]]:
-        return complete(*self.survey())
-
-    def get_data_info(self, idx: int) -> dict[str, Any]:
-        return {**super().get_data_info(idx), **self.readers}

@@ -111,3 +111,17 @@ def read(run: str | Path) -> Report:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {cause}. Run tools/test.py again.") from None
     return report
+
+
+def supersedes(report: Report, work_dir: Path) -> bool:
+    """Whether ``report`` has every subset of the one in ``work_dir``, and so may replace it."""
+
+    def subsets(run: Report) -> set[str]:
+        return {subset for entry in run["failures"].values() for subset in entry["subsets"]}
+
+    try:
+        earlier = read(work_dir)
+    except InputError:
+        return True
+    # `none` belongs to a failure and not to a choice of subsets.
+    return earlier["sensors"] != report["sensors"] or subsets(earlier) - {"none"} <= subsets(report)

@@ -97,7 +97,9 @@ def subset_table(title: str, entries: Mapping[str, Any], metric: str) -> Table:
     whole = {name for name, _ in rows} - {"none"}
     means = [e["mean"] if e and set(e["subsets"]) in (whole, {"none"}) else None for e in sources]
     rates = [rate for entry in sources for rate in _dig(entry, "expected") or ()]
-    expected = _rows(rates, sources, lambda entry, rate: _dig(entry, "expected", rate))
+    # So would E(p) beside that of a run with other sensors.
+    alike = [e if mean is not None else None for e, mean in zip(sources, means, strict=True)]
+    expected = _rows(rates, alike, lambda entry, rate: _dig(entry, "expected", rate))
     summary = (("mean", means), *((f"E({rate})", values) for rate, values in expected))
     return Table(title, "surviving sensors", list(entries), rows, summary, chart=True)
 

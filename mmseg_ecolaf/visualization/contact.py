@@ -5,19 +5,19 @@ from typing import Any
 
 from PIL import Image
 
-from ..models.normalize import SensorNormalizer, flipped_axes
+from ..sensors.normalize import SensorNormalizer, flipped_axes
 from .panel import class_keys, sensor_row
 from .sheet import sheet
 from .tiles import label_tile, thumbnail
 
 
 def contact_sheet(dataset: Any, samples: Sequence[dict[str, Any]]) -> Image.Image:
-    """A row for each of a dataset's surveyed samples, after its pipeline."""
+    """A row for each of a dataset's entries, after its pipeline."""
     modalities, metainfo = dataset.modalities, dataset.metainfo
     normalize = SensorNormalizer(modalities)
     rows, shown = [], []
     for entry in samples:
-        packed = dataset.pipeline({**entry, **dataset.readers})
+        packed = dataset.pipeline(dict(entry))
         sample = packed["data_samples"]
         image = thumbnail(normalize(packed["inputs"], flipped_axes(sample.metainfo)))
         present = [s for s in modalities if s.name not in sample.missing_modalities]

@@ -1,6 +1,7 @@
 """``--show-dir`` and ``--show``."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,9 @@ class SensorVisualizationHook(Hook):
         self.draw, self.out_dir, self.interval = draw or enable, out_dir, interval
         self.show, self.wait_time = show, wait_time
 
+    def before_test(self, runner: Runner) -> None:
+        self.seen = 0
+
     def before_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
         if self.draw:
             unwrap(runner.model).test_cfg["explain"] = batch_idx % self.interval == 0
@@ -44,16 +48,22 @@ class SensorVisualizationHook(Hook):
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
+        first, self.seen = self.seen, self.seen + len(outputs)
         if not self.draw or batch_idx % self.interval:
             return
+        metainfo = runner.test_dataloader.dataset.metainfo
         model, visualizer = unwrap(runner.model), runner.visualizer
         if isinstance(data_batch["data_samples"][0], list | tuple):  # TTA: show the first view
             data_batch = {key: views[0] for key, views in data_batch.items()}
         frames = seen_frames(model, model.data_preprocessor(data_batch, False))
-        for seen, sample in zip(frames, outputs, strict=True):
-            image = panel(model.modalities, seen, sample, visualizer.dataset_meta)
+        for count, (seen, sample) in enumerate(zip(frames, outputs, strict=True), first):
+            # `sample_idx` starts again in each member of a concatenated dataset.
+            index = count * runner.world_size + runner.rank
+            if index >= len(runner.test_dataloader.dataset):  # the sampler's padding
+                break
+            image = panel(model.modalities, seen, sample, metainfo)
             picture = np.asarray(image)
-            name = f"{sample.sample_idx:05d}_" + re.sub(r"[^\w.-]", "_", sample.sample_id)[-100:]
+            name = f"{index:05d}_" + re.sub(r"[^\w.-]", "_", sample.sample_id)[-100:]
             if self.show:
                 visualizer.show(picture, win_name=name, wait_time=self.wait_time)
             elif self.out_dir is not None:
@@ -61,4 +71,5 @@ class SensorVisualizationHook(Hook):
             elif runner.rank == 0:
                 visualizer.add_image(name, picture)
             else:  # the visualiser itself draws on rank 0 alone
-                visualizer.get_backend("LocalVisBackend").add_image(name, picture)
+                root = Path(runner.cfg.visualizer.get("save_dir") or runner.log_dir)
+                save_picture(image, root / "vis_data" / "vis_image" / f"{name}_0.png")

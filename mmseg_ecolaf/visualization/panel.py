@@ -8,9 +8,9 @@ from mmengine.structures import BaseDataElement
 from PIL import Image
 from torch import Tensor
 
-from ..modality import Modalities
-from ..models.maps import restore
 from ..models.sensor_model import SensorModel
+from ..models.utils.maps import restore
+from ..sensors.modality import Modalities
 from .sheet import Key, Tile, sheet
 from .tiles import UNLABELLED, label_tile, sensor_tile, thumbnail, unit_tile
 

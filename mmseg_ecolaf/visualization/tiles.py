@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..modality import Modality
+from ..sensors.modality import Modality
 
 SIDE = 256
 UNLABELLED = (0, 0, 0)

@@ -21,5 +21,5 @@ model = dict(
 )
 optim_wrapper = dict(
     type="OptimWrapper",
-    optimizer=dict(type="SGD", lr=0.05, momentum=0.9, weight_decay=5e-4, fused=True),
+    optimizer=dict(type="SGD", lr=0.05, momentum=0.9, weight_decay=5e-4),
 )

@@ -31,7 +31,7 @@ del streams  # mmengine would format it into every log and checkpoint, slowly
 # The paper gives the rates and the batch size, but no length. There is no validation: the last
 # checkpoint is tested.
 optim_wrapper = dict(
-    optimizer=dict(type="SGD", lr=0.01, momentum=0.9, weight_decay=5e-4, fused=True),
+    optimizer=dict(type="SGD", lr=0.01, momentum=0.9, weight_decay=5e-4),
     clip_grad=dict(max_norm=10),
 )
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=15)

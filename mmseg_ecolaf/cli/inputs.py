@@ -1,0 +1,77 @@
+"""From ``--input SENSOR=PATH`` to samples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..datasets.io.index import index_folder, pictures_below, split_extension, stem_of
+from ..errors import InputError
+from ..sensors.modality import Modalities
+
+# The files of each sensor.
+Sample = dict[str, list[str]]
+
+
+def parse_inputs(arguments: Sequence[str]) -> dict[str, list[Path]]:
+    given: dict[str, list[Path]] = {}
+    for argument in arguments:
+        name, _, text = argument.partition("=")
+        if not name or not text:
+            raise InputError(f"--input takes SENSOR=PATH, as in rgb=a.png; not '{argument}'.")
+        if not (path := Path(text).expanduser()).exists():
+            raise InputError(f"There is no file or folder {path}. Check the path.")
+        given.setdefault(name, []).append(path)
+    if len({path.is_dir() for paths in given.values() for path in paths}) > 1:
+        raise InputError("--input mixes files and folders. Give files alone, or folders alone.")
+    return given
+
+
+def _name_the_rest(indexes: Sequence[tuple[Path, dict[str, str]]]) -> None:
+    """Say which pictures are left out because they have another suffix."""
+    taken = {path for _, found in indexes for path in found.values()}
+    for folder in dict.fromkeys(folder for folder, _ in indexes):
+        if rest := [path for _, path in pictures_below(folder) if path not in taken]:
+            print(f"Left out {len(rest)} files that are not named as frames, such as {rest[0]}")
+
+
+def find_samples(
+    given: dict[str, list[Path]], modalities: Modalities, label_suffixes: Sequence[str] = ()
+) -> tuple[dict[str, Sample], dict[str, str]]:
+    """The samples by stem, and a message for each one that lacks a file.
+
+    Args:
+        label_suffixes: Files that end in these are labels, not frames.
+    """
+    modalities.select(given)
+    sensors = [sensor for sensor in modalities if sensor.name in given]
+    first = given[sensors[0].name][0]
+    if first.is_file():
+        stem = stem_of(first.name, sensors[0].files[0].suffix) or first.stem
+        return {stem: {name: [*map(str, paths)] for name, paths in given.items()}}, {}
+
+    # New frames may be of another file type than those of training.
+    suffixes = {f: split_extension(f.suffix)[0] for sensor in modalities for f in sensor.files}
+    rivals = [*suffixes.values(), *(split_extension(suffix)[0] for suffix in label_suffixes)]
+    indexes = []
+    for sensor in sensors:
+        for index, folder in enumerate(given[sensor.name]):
+            suffix = suffixes[sensor.files[min(index, len(sensor.files) - 1)]]
+            # The training files' suffix applies where these files have it too.
+            found = index_folder(folder, suffix, rivals) or index_folder(folder, "", rivals)
+            if not found:
+                raise InputError(f"{folder} holds no picture, TIFF or .npy for '{sensor.name}'.")
+            indexes.append((sensor, folder, found))
+    _name_the_rest([(folder, found) for _, folder, found in indexes])
+    samples, problems = {}, {}
+    for stem in sorted({stem for *_, found in indexes for stem in found}):
+        sample: Sample = {}
+        lacking = []
+        for sensor, folder, found in indexes:
+            if stem in found:
+                sample.setdefault(sensor.name, []).append(found[stem])
+            elif not sensor.optional:
+                lacking.append(f"Sample '{stem}' has no '{sensor.name}' file in {folder}.")
+        if lacking:
+            problems[stem] = f"{lacking[0]} Add it, or leave that sensor out of --input."
+        else:
+            samples[stem] = sample
+    return samples, problems

@@ -1,0 +1,1 @@
+"""The bridges to OpenMMLab's releases, and every use of their private names."""

@@ -1,0 +1,71 @@
+"""Checking a config from a stranger before any registry sees it."""
+
+import re
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from ..errors import InputError
+
+HOSTS = {"mmseg": "mmseg_ecolaf.plugin", "mmpretrain": "mmseg_ecolaf.recognition"}
+# The hosts' other components open files, unpickle them or fetch code as they are built or run.
+_SAFE = re.compile(
+    r"mmseg\.models\.(backbones\.(?!vpd)|necks|decode_heads|segmentors\.encoder_decoder|utils)"
+    r"|mmpretrain\.models\.(backbones|necks|utils\.norm)|mmcv\.(cnn\.bricks|ops)|torch\.nn"
+    r"|mmseg_ecolaf\."
+    r"|(mmcv\.transforms|(mmseg|mmpretrain)\.datasets\.transforms)\.\w+\.\w*(Resize|Crop|Flip)\w*$"
+)
+_SHIPPED = ("mmseg", "mmseg_ecolaf", "mmpretrain", "mmcv", "mmengine", "torch")
+# Each is looked up in a registry.
+_NAMES = ("type", "norm_layer")
+# `dict()` makes a key of the first of a pair, so these must not hide in a list.
+_KEYS = (*_NAMES, "_scope_", "pretrained", "checkpoint_path", "init_cfg", "loss_decode")
+# Text that only our own code reads, and never as a module, file or address.
+_INERT = ("modalities", "units", "test_cfg", "failures", "cache")
+
+
+def _lookup(name: object, scope: object, kind: str) -> Any:
+    """A registry's own lookup would also import, and call, any dotted name."""
+    prefix, _, bare = str(name).rpartition(".")
+    if (host := prefix or scope) not in HOSTS:
+        return None
+    registry = getattr(import_module(f"{host}.registry"), kind)
+    registry.import_from_location()
+    return registry.module_dict.get(bare) or registry.parent.module_dict.get(bare)
+
+
+def check_buildable(
+    value: Any, scope: object, kind: str, origin: object, users: bool = False
+) -> None:
+    """Refuse anything in a config that could import a module, open a file or start a download.
+
+    Args:
+        kind: The registry, such as ``MODELS``.
+        users: Whether ``value`` is an argument of a component that the user has imported.
+    """
+
+    def refuse(what: str) -> InputError:
+        return InputError(
+            f"{origin} names {what}, which is not registered or not safe to build. If it is a "
+            "component of yours, import its module first (--import MODULE)."
+        )
+
+    if isinstance(value, str):
+        if value in _KEYS or not (users or re.fullmatch(r"[\w+-]*(\.[\w.+-]+)?", value)):
+            raise refuse(f"'{value[:80]}'")
+    elif isinstance(value, list | tuple):
+        for item in value:
+            check_buildable(item, scope, kind, origin, users)
+    elif isinstance(value, Mapping):
+        if not isinstance(scope := value.get("_scope_", scope), str) or scope not in HOSTS:
+            raise refuse(f"the scope '{scope}'")
+        for key in (key for key in _NAMES if key in value):
+            found = _lookup(value[key], scope, kind)
+            path = f"{getattr(found, '__module__', '')}.{getattr(found, '__name__', '')}"
+            users = path.partition(".")[0] not in _SHIPPED
+            if found is None or not (users or _SAFE.match(path)):
+                raise refuse(f"the component '{value[key]}'")
+        scope = str(value.get("type", "")).rpartition(".")[0] or scope
+        for key, item in value.items():
+            if key not in _INERT:
+                check_buildable(item, scope, kind, origin, users)

@@ -1,0 +1,156 @@
+"""Fitting the calibrator on frames that the experts have not trained on."""
+
+from collections.abc import Iterator
+from math import ceil
+from random import Random
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import all_reduce, broadcast
+from mmengine.hooks import CheckpointHook, Hook
+from mmengine.runner import EpochBasedTrainLoop, Runner
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from mmseg.registry import HOOKS
+
+from ...errors import InputError
+from ...models.segmentors.ecolaf import ECoLaF
+from ...models.sensor_model import unwrap
+from ...models.view import View, unpadded
+from ...sensors.modality import IGNORE
+
+_PATCH = 64  # of the masses' pixels; bounds the memory at any image size
+_BATCH = 8
+# A checkpoint between two validations gets this share of the frames and steps.
+_INTERIM = 1 / 8
+
+
+def _labels_like(sample: Any, shape: torch.Size) -> Tensor:
+    """A sample's labels on the grid of the padded input."""
+    label = sample.gt_sem_seg.data.float()
+    canvas = label.new_full((1, *shape), IGNORE)
+    own = canvas[unpadded(sample.metainfo, shape)]
+    own[:] = interpolate(label[None], own.shape[1:], mode="nearest-exact")[0]
+    return canvas
+
+
+def _span(length: int, size: int, random: Random) -> tuple[int, int]:
+    start = random.randint(0, max(length - size, 0))
+    return start, min(start + size, length)
+
+
+def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
+    """Patches of mass, conflict, trust and label.
+
+    They come with all sensors, with any subset, without each sensor, and from corrupted frames.
+    """
+    data = model.data_preprocessor(batch, False)
+    inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
+    view = View(inputs, samples, model.modalities)
+    crop = model.test_cfg["crop_size"] if model.test_cfg["mode"] == "slide" else inputs.shape[2:]
+    rows, columns = (_span(n, size, random) for n, size in zip(inputs.shape[2:], crop, strict=True))
+    opinions = model.opinions(view, (rows, columns))
+    labels = torch.stack([_labels_like(sample, inputs.shape[2:]) for sample in samples])
+    labels = labels[..., slice(*rows), slice(*columns)]
+    recorded = inputs.new_tensor([view.recorded(sensor) for sensor in model.modalities]).T
+    alive = random.randint(1, max(sensors - 1, 1))
+    subsets = inputs.new_tensor([random.sample(range(sensors), sensors) for _ in samples]) < alive
+    # Each frame loses each sensor in turn, or hard frames would be blamed on the sensor they lost.
+    losses = 1 - torch.eye(sensors, device=inputs.device) if sensors > 1 else ()
+    cases = [(opinions, recorded * kept) for kept in (1, subsets, *losses)]
+    if model.repairers is not None:
+        frames = [model.corrupt(sensor, view.frames(sensor))[0] for sensor in model.modalities]
+        damaged = View(torch.cat(frames, dim=1), samples, model.modalities)
+        cases.append((model.opinions(damaged, (rows, columns)), recorded))
+    for given, presence in cases:
+        fusion, _, trust = model.fuse(given, presence)
+        label = interpolate(labels, trust.shape[2:], mode="nearest-exact")
+        patch = (..., *(slice(*_span(n, _PATCH, random)) for n in trust.shape[2:]))
+        for example in zip(fusion.mass, fusion.conflict, trust, label, strict=True):
+            yield [tensor[patch].clone() for tensor in example]
+
+
+@HOOKS.register_module()
+class CalibrationHook(Hook):
+    """Fits ``ECoLaF(calibrate=True)``'s calibrator on the validation split.
+
+    It runs before each validation and each checkpoint. Training adds it by itself; list it in
+    ``custom_hooks`` only to change its arguments.
+
+    Args:
+        frames: The most frames that a rank uses, spread over the split.
+        steps: Adam steps.
+    """
+
+    priority = "BELOW_NORMAL"
+
+    def __init__(self, frames: int = 128, steps: int = 400) -> None:
+        self.frames, self.steps = frames, steps
+
+    def before_train(self, runner: Runner) -> None:
+        if getattr(unwrap(runner.model), "calibrator", None) is not None and not runner.val_loop:
+            raise InputError("The calibrator needs a val_dataloader. Or set model.calibrate=False.")
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        self._calibrate_if_due(runner, True, runner.epoch + 1, runner.max_epochs)
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        self._calibrate_if_due(runner, False, runner.iter + 1, runner.max_iters)
+
+    def _calibrate_if_due(self, runner: Runner, by_epoch: bool, done: int, total: int) -> None:
+        if getattr(unwrap(runner.model), "calibrator", None) is None:
+            return
+        savers = [
+            h for h in runner.hooks if isinstance(h, CheckpointHook) and h.by_epoch == by_epoch
+        ]
+        validates = isinstance(runner.train_loop, EpochBasedTrainLoop) == by_epoch
+        last = done == total and (validates or savers)
+        if last or (validates and done % runner.val_interval == 0):
+            share = 1.0
+        elif any(h.interval > 0 and (done - h.save_begin) % h.interval == 0 for h in savers):
+            share = _INTERIM
+        else:
+            return
+        # How often checkpoints are saved must not change the training's random draws.
+        state = np.random.get_state()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(runner.seed)
+            self._calibrate(runner, ceil(self.frames * share), ceil(self.steps * share))
+        np.random.set_state(state)
+
+    def _calibrate(self, runner: Runner, frames: int, steps: int) -> None:
+        model, loader, random = unwrap(runner.model), runner.val_dataloader, Random(runner.seed)
+        indices = list(loader.sampler)
+        indices = indices[:: ceil(len(indices) / frames)]
+        model.eval()
+        with torch.no_grad():
+            batches = (loader.collate_fn([loader.dataset[index]]) for index in indices)
+            examples = [e for batch in batches for e in _examples(model, batch, random)]
+        model.train()
+        height, width = (min(example[0].shape[axis] for example in examples) for axis in (1, 2))
+        columns = [
+            torch.stack([t[:, :height, :width] for t in c]) for c in zip(*examples, strict=True)
+        ]
+        self._fit(model.calibrator, columns, random, steps)
+        runner.logger.info(f"Calibrated on {len(examples)} patches of the validation split.")
+
+    def _fit(self, calibrator: Any, columns: list[Tensor], random: Random, steps: int) -> None:
+        calibrator.reset()
+        parameters = list(calibrator.parameters())
+        for parameter in parameters:
+            broadcast(parameter.data)
+        calibrator.requires_grad_(True)
+        optimizer = torch.optim.Adam(parameters, lr=0.02)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        for _ in range(steps):
+            chosen = random.choices(range(len(columns[0])), k=_BATCH)
+            mass, conflict, trust, label = (column[chosen] for column in columns)
+            calibrator.loss(mass, conflict, trust, label[:, 0].long(), IGNORE).backward()
+            for parameter in parameters:
+                all_reduce(parameter.grad, "mean")
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+        calibrator.requires_grad_(False)

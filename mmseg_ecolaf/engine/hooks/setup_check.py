@@ -1,0 +1,126 @@
+"""Refusing a model, dataset and checkpoint that do not belong together."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+
+from mmseg.registry import HOOKS
+
+from ...belief.fusion import LAMBDA
+from ...belief.mass import EPSILON
+from ...compat.runner import is_resuming, is_training, loaded_from
+from ...datasets.base import entries, members
+from ...datasets.survey import check_recorded
+from ...errors import InputError
+from ...models.sensor_model import SAME_CONFIG, unwrap
+from ...models.utils.weights import has_pretrained
+from ...sensors.modality import Modalities
+from ...sensors.units import parse_units
+from ..description import as_data, description_of
+from ..leaks import check_leaks
+from .calibration import CalibrationHook
+from .optimization import OptimizationHook
+
+# Settings that change what a network computes, but not the shape of any weight; with defaults.
+_BEHAVIOUR: dict[str, Any] = {
+    "discount": True, "lam": LAMBDA, "eps": EPSILON, "align_corners": False, "style": "pytorch",
+    "join": "concat", "gain": 10.0, "strides": None, "dilations": None, "in_index": None,
+    "out_indices": None, "pool_scales": None, "num_heads": None, "act_cfg": None,
+}  # fmt: skip
+_UNRELATED = ("modalities", "test_cfg", "data_preprocessor", "health", "norm_cfg")
+
+
+def _behaviour(config: Mapping[str, Any], path: str = "model") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if key in _BEHAVIOUR or (key == "type" and path.endswith((".head", ".fusion"))):
+            yield f"{path}.{key}", list(value) if isinstance(value, tuple) else value
+        elif isinstance(value, Mapping) and key not in _UNRELATED:
+            yield from _behaviour(value, f"{path}.{key}")
+
+
+def _check_behaviour(name: str, stored: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+    theirs, ours = dict(_behaviour(stored)), dict(_behaviour(as_data(config.get("module", config))))
+    for path in {**theirs, **ours}:
+        default = _BEHAVIOUR.get(path.rpartition(".")[2])
+        before, now = theirs.get(path, default), ours.get(path, default)
+        if None not in (before, now) and before != now:
+            raise InputError(
+                f"{name} was trained with {path}={before}, but the config has {now}. {SAME_CONFIG}"
+            )
+
+
+@HOOKS.register_module()
+class SetupCheckHook(Hook):
+    """Compares sensors, classes and settings, which the shapes of weights cannot tell apart.
+
+    It also adds the hooks that training must not go without, whatever ``custom_hooks`` lists.
+    """
+
+    def before_run(self, runner: Runner) -> None:
+        self.loaded, self.stored = False, dict[str, Any]()
+        if not is_training(runner):
+            return
+        wanted: list[type[Hook]] = [OptimizationHook]
+        if getattr(unwrap(runner.model), "calibrator", None) is not None:
+            wanted.append(CalibrationHook)
+        for kind in wanted:
+            if not any(isinstance(hook, kind) for hook in runner.hooks):
+                runner.register_hook(kind())
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        name, model = loaded_from(runner) or "The checkpoint", unwrap(runner.model)
+        self.loaded, self.stored = True, description_of(checkpoint, name) or {}
+        if not self.stored:
+            return
+        trained = Modalities(self.stored["model"]["modalities"])
+        trained.check_same(model.modalities, name, "the config", SAME_CONFIG)
+        loader = runner.train_dataloader if is_training(runner) else runner.test_dataloader
+        if self.stored["classes"] != (classes := list(loader.dataset.metainfo["classes"])):
+            raise InputError(
+                f"{name} was made for the classes {self.stored['classes']}, but the config has "
+                f"{classes}. {SAME_CONFIG}"
+            )
+        fine_tunes = not (is_resuming(runner) or getattr(model, "freeze_experts", False))
+        if not (is_training(runner) and fine_tunes):
+            _check_behaviour(name, self.stored["model"], runner.cfg.model)
+
+    def _check_dataset(self, runner: Runner, split: str, dataset: Any) -> None:
+        model, classes = unwrap(runner.model), dataset.metainfo["classes"]
+        if len(classes) != model.num_classes:
+            raise InputError(
+                f"The {split} dataset has {len(classes)} classes, but the model has "
+                f"{model.num_classes}. Set `num_classes` in the config's model to {len(classes)}."
+            )
+        for member in members(dataset):
+            getattr(member, "modalities", model.modalities).check_same(
+                model.modalities,
+                f"The {split} dataset",
+                "the model",
+                "Hand the same `modalities` to both.",
+            )
+
+    def before_train(self, runner: Runner) -> None:
+        model, dataset = unwrap(runner.model), runner.train_dataloader.dataset
+        self._check_dataset(runner, "training", dataset)
+        check_recorded(entries(dataset), model.modalities.names, "training")
+        if runner.val_loop:
+            validated = runner.val_dataloader.dataset
+            self._check_dataset(runner, "validation", validated)
+            if list(validated.metainfo["classes"]) != list(dataset.metainfo["classes"]):
+                raise InputError("Training and validation name other classes. Give both one list.")
+        if getattr(model, "freeze_experts", False) and not (self.loaded or has_pretrained(model)):
+            raise InputError(
+                "freeze_experts would keep the experts untrained. Set `load_from` to a finished "
+                "checkpoint."
+            )
+        check_leaks(runner, self.stored.get("trained_on", ()))
+
+    def before_test(self, runner: Runner) -> None:
+        model, dataset = unwrap(runner.model), runner.test_dataloader.dataset
+        self._check_dataset(runner, "test", dataset)
+        needed = [name for name in model.modalities.names if name not in model.scenario.failed]
+        check_recorded(entries(dataset), needed, "test")
+        for member in members(dataset):
+            member.units = parse_units(self.stored.get("units"))

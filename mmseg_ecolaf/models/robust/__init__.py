@@ -1,0 +1,1 @@
+"""Gates, repairers and the calibrator."""

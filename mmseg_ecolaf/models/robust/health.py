@@ -1,0 +1,141 @@
+"""Per-pixel sensor health, learnt from a sensor's own frames."""
+
+from collections.abc import Sequence
+from random import Random
+
+import torch
+from mmengine.model import BaseModule
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d
+
+from ...failures import Failure, FailureContext
+from ...sensors.modality import Modality
+
+TRAINING_FAILURES = (
+    "zeroed", "black", "saturated", "noise", "noise:0.4", "noise:5", "low_resolution",
+)  # fmt: skip
+
+# Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
+_LEAST_HEALTH = 1e-3
+CELL = 8
+
+
+def health_from(logits: Tensor) -> Tensor:
+    """Full health wherever a frame is more likely intact than not.
+
+    Even a slight discount caps an expert's evidence, and costs accuracy on healthy frames.
+    """
+    return (2 * logits.sigmoid()).clamp(_LEAST_HEALTH, 1.0)
+
+
+def trust_from(health: Tensor) -> Tensor:
+    """How far to believe each expert, given its sensor's health ``(N, M, h, w)``.
+
+    An expert sees the whole frame, so a failed part also spoils its opinion of the rest.
+    """
+    share = health.mean((2, 3), keepdim=True)
+    enough = 0.9 * share.amax(1, keepdim=True).clamp_min(_LEAST_HEALTH)
+    return health * (share / enough).clamp_max(1) ** 4
+
+
+class Corrupter:
+    """Fails whole frames, or a rectangle of them, at random, and sometimes in two ways at once.
+
+    Args:
+        failures: Each is drawn at 0.7 to 2 times its severity, as far as it allows.
+        prob: The share of frames that fail.
+    """
+
+    def __init__(self, failures: Sequence[str] = TRAINING_FAILURES, prob: float = 0.5) -> None:
+        self.failures, self.prob = [Failure.parse(text) for text in failures], prob
+
+    def _draw(self, random: Random) -> Failure:
+        failure = random.choice(self.failures)
+        if failure.mode.levels:
+            return failure
+        severity = failure.severity * random.uniform(0.7, 2)
+        return Failure(failure.name, min(severity, failure.mode.highest))
+
+    @staticmethod
+    def _span(length: int, random: Random) -> slice:
+        size = round(length * random.uniform(0.3, 1.3))
+        start = random.randint(-size // 2, length - size // 2)
+        return slice(max(start, 0), start + size)
+
+    @torch.compiler.disable
+    @torch.no_grad()
+    def __call__(self, sensor: Modality, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """The corrupted ``(N, C, H, W)`` frames, and ``(N, 1, H, W)`` that is 1 where intact."""
+        random = Random(int(torch.randint(2**62, ())))  # follows the runner's seed
+        corrupted, intact = frames.clone(), torch.ones_like(frames[:, :1])
+        for index, frame in enumerate(frames):
+            if random.random() < self.prob:
+                failed = frame
+                # A dead sensor may still be noisy, and must not pass for one that can be mended.
+                for _ in range(1 + (random.random() < 0.3)):
+                    context = FailureContext(sensor, str(random.random()))
+                    failed = self._draw(random).apply(failed, context)
+                partial = random.random() < 0.4
+                spans = [self._span(n, random) if partial else slice(None) for n in frame.shape[1:]]
+                corrupted[index, :, spans[0], spans[1]] = failed[:, spans[0], spans[1]]
+                intact[index, :, spans[0], spans[1]] = 0
+        return corrupted, intact
+
+
+class _Texture(nn.Module):
+    """For each channel of each 8 x 8 cell: its level, and two contrasts at each of three scales."""
+
+    filters: Tensor
+    averages: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Each measure is linear in the cell, so its response to single pixels is its filter.
+        cell, details = torch.eye(CELL**2).view(-1, 1, CELL, CELL), []
+        for _ in range(3):
+            first, second, cell = cell[..., ::2, ::2], cell[..., 1::2, 1::2], avg_pool2d(cell, 2)
+            # The first vanishes on a constant; the second on a ramp too, so it measures grain.
+            details += [(first - second).flatten(1), (first + second - 2 * cell).flatten(1)]
+        averages = torch.block_diag(*(torch.ones_like(d[:1]) / d.shape[1] for d in details))
+        filters = torch.cat([cell.flatten(1), *details], dim=1).T.reshape(-1, 1, CELL, CELL)
+        self.register_buffer("filters", filters.contiguous(), persistent=False)
+        self.register_buffer("averages", averages[..., None, None], persistent=False)
+
+    def forward(self, frames: Tensor) -> Tensor:
+        with torch.autocast(frames.device.type, enabled=False):
+            responses = conv2d(frames.flatten(0, 1)[:, None], self.filters, stride=CELL)
+            contrasts = conv2d(responses[:, 1:].abs(), self.averages)
+        # On a log scale, faint texture is as far from none as strong texture is from faint.
+        features = torch.cat([responses[:, :1], (contrasts + 1e-3).log() / 2 + 1.5], dim=1)
+        return features.reshape(frames.shape[0], -1, *features.shape[2:])
+
+
+class HealthGate(BaseModule):
+    """A few small convolutions that tell a sensor's real frames from failed ones.
+
+    It reads the input and not the expert's features, so it suits any backbone, and no corrupted
+    frame ever reaches an expert in training.
+    """
+
+    def __init__(self, in_channels: int, channels: int = 16) -> None:
+        super().__init__()
+        self.texture = _Texture()
+        self.cells = nn.Sequential(
+            nn.Conv2d(7 * in_channels, channels, 1),
+            nn.LeakyReLU(0.1),
+            nn.Conv2d(channels, channels, 3, padding=1),
+            nn.LeakyReLU(0.1),
+        )
+        self.overall = nn.Conv2d(channels, channels, 1, bias=False)
+        self.verdict = nn.Sequential(nn.LeakyReLU(0.1), nn.Conv2d(channels, 1, 1))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """Health logits ``(N, 1, H/8, W/8)``."""
+        cells = self.cells(self.texture(frames))
+        return self.verdict(cells + self.overall(cells.mean((2, 3), keepdim=True))).float()
+
+    def loss(self, frames: Tensor, intact: Tensor, counted: Tensor) -> Tensor:
+        """``intact`` is the target, and ``counted`` is 0 on padding; both are ``(N, 1, H, W)``."""
+        logits = self(frames)
+        target, weight = avg_pool2d(intact, CELL), avg_pool2d(counted, CELL)
+        return binary_cross_entropy_with_logits(logits, target, (weight > 0.99).float())

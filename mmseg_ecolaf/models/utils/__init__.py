@@ -1,0 +1,1 @@
+"""Helpers for weights, layouts and maps."""

@@ -1,0 +1,1 @@
+"""What a sensor is, and a batch of its frames."""

@@ -1,0 +1,201 @@
+"""What a checkpoint may do to a machine, and what it must agree with."""
+
+import json
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from mmseg_ecolaf.apis import SensorInferencer
+from mmseg_ecolaf.compat.checkpoints import read_checkpoint
+from mmseg_ecolaf.errors import InputError
+
+from mmseg.apis import init_model
+
+from helpers import BACKBONE, HEAD, ROOT, altered, build_model, refusal, train
+
+TIMM = dict(type="TIMMBackbone", model_name="test_resnet", out_indices=(0, 1))
+
+
+class Payload:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError("offline")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+
+
+def described(checkpoint, change):
+    return altered(checkpoint, lambda stored: change(stored["meta"]["ecolaf"]))
+
+
+def test_pickled_objects_and_config_text_do_not_run(paper):
+    pickled = altered(paper.checkpoint, lambda stored: stored["meta"].update(extra=Payload()))
+    assert "would run code" in refusal("test", paper.config, pickled)
+    text = "open('ran', 'w')"
+    scripted = altered(
+        paper.checkpoint, lambda stored: stored["meta"].update(config=text, cfg=text)
+    )
+    SensorInferencer(scripted)
+    options = [f"load_from={scripted}", "train_cfg.max_epochs=7"]
+    train(paper.config, Path("resumed"), *options, flags=["--resume"])
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        dict(type="io.open", file="ran", mode="w"),
+        dict(type="mmpretrain.HuggingFaceClassifier"),
+        dict(type="CrossEntropyLoss", class_weight="weights.pkl"),
+        dict(type="VPD", class_embed_path="weights"),
+        dict(type="FPN", _scope_="this"),
+        dict(TIMM, norm_layer="this"),
+        dict(TIMM, model_name="hf-hub:someone/model"),
+        [("type", "this")],
+    ],
+)
+def test_a_description_cannot_name_a_module_file_or_address(paper, part):
+    with pytest.raises(InputError, match="not registered or not safe"):
+        SensorInferencer(described(paper.checkpoint, lambda d: d["model"].update(neck=part)))
+    assert not Path("ran").exists()
+
+
+def test_a_description_cannot_add_an_entry_or_a_step_that_reads_files(paper):
+    opener = dict(type="tarfile.open", name="ran", mode="w")
+    with pytest.raises(InputError, match="entry 'visualizer'"):
+        SensorInferencer(described(paper.checkpoint, lambda d: d.update(visualizer=opener)))
+    step = dict(type="LoadImageFromFile")
+    with pytest.raises(InputError, match="not safe"):
+        SensorInferencer(described(paper.checkpoint, lambda d: d["pipeline"].append(step)))
+    assert not Path("ran").exists()
+
+
+def test_what_only_training_reads_is_dropped_on_loading_too(paper):
+    loss = dict(type="CrossEntropyLoss", class_weight="absent.pkl")
+    odd = described(paper.checkpoint, lambda d: d["model"]["decode_head"].update(loss_decode=loss))
+    assert "loss_decode" not in SensorInferencer(odd).cfg.model.decode_head
+
+
+@pytest.mark.parametrize("pretrained", [{}, dict(pretrained=False), dict(pretrained=True)])
+def test_timm_downloads_nothing_from_scratch(offline, pretrained):
+    head = dict(HEAD, in_channels=[32, 32], num_classes=3)
+    model = build_model(backbone={**TIMM, **pretrained}, decode_head=head, from_scratch=True)
+    assert not model.experts["rgb"].backbone.is_init
+
+
+def from_file(source):
+    init_cfg = dict(type="Pretrained", checkpoint=str(source))
+    model = build_model(backbone=dict(BACKBONE, init_cfg=init_cfg))
+    model.init_weights()
+    return model.experts["rgb"].backbone
+
+
+def test_pretrained_weights_of_another_network_stop_the_run():
+    weights = build_model().experts["rgb"].backbone.state_dict()
+    save_file({f"encoder.{key}": value for key, value in weights.items()}, "other.safetensors")
+    with pytest.raises(InputError, match=r"only 0% of the weights of ResNet.*'encoder\."):
+        from_file("other.safetensors")
+    save_file({k: v for k, v in weights.items() if ".1." not in k}, "shallow.safetensors")
+    with pytest.raises(InputError, match=r"only 5\d% of the weights"):
+        from_file("shallow.safetensors")
+
+
+@pytest.mark.parametrize("name", ["resnet-0123abcd.pth", "weights.pth"])
+def test_weights_in_torchs_cache_serve_an_offline_node(offline, monkeypatch, tmp_path, name):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    url = f"http://127.0.0.1/{name}"
+    with pytest.raises(InputError, match=r"Could not download.*another machine"):
+        from_file(url)
+    weights = build_model().experts["nir"].backbone.state_dict()
+    torch.save(weights, tmp_path / "hub" / "checkpoints" / name)
+    assert torch.equal(from_file(url).conv1.weight, weights["conv1.weight"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["test_dataloader.dataset.metainfo.classes=[box,floor,wall]"], "made for the classes"),
+        (["model.modalities.1.mean=0.1"], "mean=(0.5,) for sensor 'depth'"),
+        (["model.modalities.1.scale=100"], "scale=None for sensor 'depth'"),
+        (["test_dataloader.dataset.modalities.2.nodata=0"], "test dataset has nodata=0"),
+        (["model.fusion.discount=False"], "model.fusion.discount=True"),
+        (["model.backbone.dilations=(1,2)"], "model.backbone.dilations=[1, 1]"),
+        (["model.calibrate=True"], "checkpoint has none"),
+    ],
+)
+def test_settings_that_differ_from_the_checkpoints_are_refused(paper, options, message):
+    assert message in refusal("test", paper.config, paper.checkpoint, "--cfg-options", *options)
+
+
+def test_the_hosts_init_model_refuses_other_statistics_too(paper):
+    with pytest.raises(InputError, match="std="):
+        init_model(str(paper.config), str(paper.checkpoint), "cpu", {"model.modalities.0.std": 1})
+
+
+def test_a_newer_or_damaged_checkpoint_is_refused(paper):
+    newer = described(paper.checkpoint, lambda d: d.update(version=3))
+    assert "Upgrade" in refusal("test", paper.config, newer)
+    Path("cut.pth").write_bytes(paper.checkpoint.read_bytes()[:999])
+    assert "cut.pth is damaged" in refusal("test", paper.config, "cut.pth")
+
+
+def test_a_prediction_that_is_not_finite_is_an_error(paper):
+    def spoil(stored):
+        stored["state_dict"]["experts.nir.backbone.conv1.weight"].fill_(torch.nan)
+
+    assert "'test0' is not finite" in refusal(
+        "test", paper.config, altered(paper.checkpoint, spoil)
+    )
+
+
+def test_version_2_records_units_and_training_frames(paper):
+    description = read_checkpoint(paper.checkpoint)["meta"]["ecolaf"]
+    assert description["version"] == 2 and len(set(description["trained_on"])) == 8
+    units = description["units"]["depth"]
+    assert (units["types"], units["range"], units["size"]) == (("uint8",), (0, 1), (40, 56))
+
+
+@pytest.mark.parametrize("name", ["segmentor_v1", "classifier_v1"])
+def test_a_version_1_checkpoint_gives_the_maps_that_its_release_gave(name):
+    stored = json.loads((ROOT / "tests" / "stored" / f"{name}.json").read_text())
+    expected = json.loads((ROOT / "tests" / "stored" / "maps_v1.json").read_text())[name]
+    for case, maps in zip(version_1_maps(stored), expected, strict=True):
+        assert case.keys() == maps.keys()
+        for key, values in maps.items():
+            np.testing.assert_allclose(case[key], values, atol=1e-5, err_msg=key)
+
+
+def version_1_maps(stored):
+    """Some values of every map, for seeded weights and frames. Release 0.1.0 ran this function."""
+    random = np.random.RandomState(0)
+
+    def draw(key, shape):
+        values = random.randn(*shape) / max(np.prod(shape[1:]), 1) ** 0.5
+        positive = key.endswith("running_var") or (len(shape) == 1 and key.endswith("weight"))
+        scaled = 1 + np.tanh(values) / 4 if positive else values / (4 if len(shape) == 1 else 1)
+        return torch.tensor(scaled, dtype=torch.float32)
+
+    weights = {key: draw(key, shape) for key, shape in stored["shapes"].items()}
+    torch.save({"meta": {"ecolaf": stored["ecolaf"]}, "state_dict": weights}, "old.pth")
+    inferencer = SensorInferencer("old.pth", "cpu")
+    frames = {
+        sensor.name: random.randint(256, size=(40, 56, sensor.channels)).astype(np.uint8)
+        for sensor in inferencer.model.modalities
+    }
+    if stored["ecolaf"]["scope"] == "mmpretrain":
+        frames["depth"] = random.randint(600, 700, size=(40, 56)).astype(np.uint16)
+    for given in (frames, dict(rgb=frames["rgb"])):
+        result = inferencer(given)
+        for sensor, own in result.pop("sensors").items():
+            result |= {f"{sensor}.{key}": value for key, value in own.items()}
+        yield {key: value.ravel()[:: value.size // 6 + 1].tolist() for key, value in result.items()}
