@@ -29,6 +29,8 @@ from mmseg_ecolaf.engine.description import KEY, describe
 
 from mmseg.registry import MODELS
 
+from tables import print_row
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SPLITS = ("train", "val", "test")
 
@@ -89,7 +91,7 @@ def row(name, ours, against, baseline):
         f"{baseline.seconds / ours.seconds:.2f}",
         f"{ours.mebibytes:,.0f} / {baseline.mebibytes:,.0f}",
     ]
-    print(f"| {' | '.join(cells)} |", flush=True)
+    print_row(*cells)
 
 
 @contextmanager

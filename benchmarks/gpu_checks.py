@@ -11,10 +11,12 @@ import warnings
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import torch
 from mmengine.hooks import Hook
 
 from common import DEVICE, deliver, mcubes, quiet, runner_for, shipped
+from tables import print_header, print_row
 
 # The batch of one pass, and whether the backbone recomputes its activations.
 FITS_24_GB = {"mcubes": (8, True), "deliver": (2, True)}
@@ -53,6 +55,8 @@ def check(name, dataset, folder):
         batch, passes = 2, 1
     config.train_dataloader.batch_size, config.model.backbone.with_cp = batch, with_cp
     config.train_dataloader.dataset.indices = batch * max(passes, 2)
+    if dataset == "mcubes":  # its splits list the same files, which the calibrator would refuse
+        config.val_dataloader.dataset.data_root = str(mcubes(folder, 1, dtype=np.uint8))
     config.val_dataloader.dataset.indices, config.val_dataloader.num_workers = 1, 0
     config.train_cfg.update(max_epochs=1, val_interval=1)
     config.default_hooks.checkpoint.update(interval=-1, save_last=False, save_best=None)
@@ -64,9 +68,8 @@ def check(name, dataset, folder):
     finite = all(map(math.isfinite, watch.losses)) and all(
         p.isfinite().all() for p in runner.model.parameters()
     )
-    print(
-        f"| `{name}` | {passes} x {batch} | {watch.losses[-1]:.2f} | {watch.peak / 2**30:.1f} |",
-        flush=True,
+    print_row(
+        f"`{name}`", f"{passes} x {batch}", f"{watch.losses[-1]:.2f}", f"{watch.peak / 2**30:.1f}"
     )
     return finite
 
@@ -78,7 +81,7 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     print(torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU: float32, and a batch of 2")
-    print("| Config | Passes x batch | Loss | Peak GiB |\n|---|---|---:|---:|")
+    print_header("Config", "Passes x batch", "Loss", "Peak GiB")
     variants = product(("", "_no_discount", "_robust"), ("deeplabv3plus", "segformer"), FITS_24_GB)
     with tempfile.TemporaryDirectory() as folder:
         for variant, model, dataset in variants:

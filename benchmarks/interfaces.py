@@ -21,6 +21,7 @@ from mmseg_ecolaf.errors import InputError
 from mmseg.registry import DATASETS
 
 from common import Setting, deliver, mcubes, measure, photograph, quiet, row, runner_for, shipped
+from tables import print_row
 
 on_cpu = partial(measure, on_gpu=False)
 
@@ -76,7 +77,7 @@ def sweep(setting):
 
 
 def predict(setting):
-    inferencer = SensorInferencer(setting.checkpoint(), test_cfg=dict(explain=False))
+    inferencer = SensorInferencer(setting.checkpoint(), explain=False)
     model, root = inferencer.model, setting.root(setting.samples // 2)
     folders = {s.name: [root / source.folder for source in s.files] for s in model.modalities}
     sample = {name: [next(folder.iterdir()) for folder in own] for name, own in folders.items()}
@@ -98,8 +99,8 @@ def predict(setting):
 def slide(setting):
     """Both images need several windows, which overlap by an eighth as those of `--slide` do."""
     side = setting.side // 4
-    test_cfg = dict(mode="slide", crop_size=(side,) * 2, stride=(side * 7 // 8,) * 2, explain=False)
-    inferencer = SensorInferencer(setting.checkpoint(), test_cfg=test_cfg)
+    test_cfg = dict(mode="slide", crop_size=(side,) * 2, stride=(side * 7 // 8,) * 2)
+    inferencer = SensorInferencer(setting.checkpoint(), test_cfg=test_cfg, explain=False)
     costs = []
     for length in (3.5 * side, 3.5 * side * 10**0.5):
         image = {"rgb": photograph((round(length),) * 2, 0)}
@@ -136,14 +137,12 @@ class _MemoryLog(Hook):
     def report(self, name):
         tenth = len(self.sizes) // 10
         early, late = max(self.sizes[tenth : 2 * tenth]), max(self.sizes[-tenth:])
-        print(
-            f"| {name}: second tenth, last tenth | | | | | {early:,.0f} / {late:,.0f} |", flush=True
-        )
+        print_row(f"{name}: second tenth, last tenth", *[""] * 4, f"{early:,.0f} / {late:,.0f}")
         self.sizes = []
 
 
 def memory(setting):
-    config = Setting(setting.folder, "small", 1).config(health={}, calibrate=True)
+    config = Setting(setting.folder, "small", 1).config(health={})
     root = mcubes(setting.folder, 1020, (64, 77))
     config.model.data_preprocessor = dict(size=(32, 32))
     config.train_dataloader.dataset.pipeline[0].update(crop_size=(32, 32), short_side=(32, 64))

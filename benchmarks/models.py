@@ -15,7 +15,8 @@ from torch.nn.functional import nll_loss
 from mmseg_ecolaf import belief
 from mmseg_ecolaf.apis.export import export_onnx
 from mmseg_ecolaf.models.utils.folding import fold_batch_norm
-from mmseg_ecolaf.models.utils.weights import repeat_channels, without_pretrained
+from mmseg_ecolaf.models.utils.inputs import repeat_channels
+from mmseg_ecolaf.models.utils.weights import without_pretrained
 from mmseg_ecolaf.sensors.modality import Modalities
 
 from mmseg.structures import SegDataSample
@@ -137,7 +138,9 @@ def _predictor(forward, amp=False):
 
 def _our_inference(setting, inputs, amp=False, compiled=False, verdict=None, **changes):
     model = setting.build(compiled=compiled, **changes).eval()
-    for gate in model.gates.values() if verdict else ():  # untrained, they would answer at random
+    for gate in (
+        model.check.gates.values() if verdict else ()
+    ):  # untrained, they would answer at random
         nn.init.constant_(gate.verdict[-1].bias, verdict)
     fold_batch_norm(model, torch.bfloat16 if amp else None)
     return _predictor(lambda: model.predict(inputs), amp)
@@ -189,8 +192,10 @@ def classifier(setting):
         torch.randn(32, 6, 227, 227, device=DEVICE),
     )
     streams = []
-    for name, stream in copy.deepcopy(model.experts).items():
-        to_map = nn.Sequential(stream.neck, model.heads[name], nn.Unflatten(1, (-1, 1, 1)))
+    for name, head in model.experts.heads.items():
+        stream = copy.deepcopy(model.experts[name])
+        stream.backbone._forward_pre_hooks.clear()  # ours, for the memory layout
+        to_map = nn.Sequential(stream.neck, head, nn.Unflatten(1, (-1, 1, 1)))
         streams.append(nn.Module())
         streams[-1].forward = lambda x, stream=stream, to_map=to_map: to_map(stream.backbone(x)[-1])
     reference = ECOLAF(streams, model.num_classes).to(DEVICE)

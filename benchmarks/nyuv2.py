@@ -5,12 +5,13 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import fmean, stdev
 
 from mmseg_ecolaf.apis.experiment import train_and_test
 from mmseg_ecolaf.report import record
 from mmseg_ecolaf.report.tables import fullest, subset_table
 from mmseg_ecolaf.report.text import markdown_table
+
+from tables import print_table
 
 HERE = Path(__file__).resolve().parent
 FAILURES = [
@@ -89,23 +90,6 @@ HEALTH = {
     f"`{failure}`": lambda report, failure=failure: report["failures"][failure]["health_auroc"]
     for failure in FAILURES[1:]
 }
-
-
-def print_table(corner, rows, columns, digits):
-    if not columns:
-        return
-
-    def cell(score, reports):
-        try:
-            values = [score(report) for report in reports]
-        except KeyError:
-            return "-"
-        spread = f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
-        return f"{fmean(values):.{digits}f}{spread}"
-
-    print(f"\n| {corner} | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
-    for name, score in rows.items():
-        print(f"| {name} | {' | '.join(cell(score, reports) for reports in columns.values())} |")
 
 
 def print_tables(out):

@@ -12,6 +12,7 @@ import torch
 import interfaces
 import models
 from common import DEVICE, Setting
+from tables import print_header, print_row
 
 # These do not depend on --model.
 ONCE = [
@@ -43,14 +44,13 @@ def main():
     hardware = (
         torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} threads"
     )
-    print(f"torch {torch.__version__}, {hardware}\n")
-    print("| Work | ms | Baseline | ms | Speed-up | Peak MiB, ours / baseline |")
-    print("|---|---:|---|---:|---:|---:|")
+    print(f"torch {torch.__version__}, {hardware}")
+    print_header("Work", "ms", "Baseline", "ms", "Speed-up", "Peak MiB, ours / baseline")
     with tempfile.TemporaryDirectory() as folder:
         for model, cases in [(None, ONCE), *((model, EACH) for model in args.model)]:
             chosen = [case for case in cases if case.__name__ in args.only]
             if model and chosen:
-                print(f"| **{model}** | | | | | |")
+                print_row(f"**{model}**", *[""] * 5)
             for case in chosen:
                 case(Setting(Path(folder), model, args.samples, args.compiled))
                 gc.collect()

@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from mmseg_ecolaf.apis.experiment import train_and_test
+from mmseg_ecolaf.apis.experiment import train_in_stages
 from mmseg_ecolaf.config_files import configs_folder
 from mmseg_ecolaf.report import record
 from mmseg_ecolaf.report.tables import fullest
+
+from tables import over_seeds, print_header, print_row
 
 FORMS, LAMBDAS = ("paper", "sensoy"), (0.0001, 0.001, 0.01, 0.1)
 SHARED = [
@@ -35,6 +37,31 @@ STUDIES = {
 }
 
 
+def without(sensor, key, failure="zeroed"):
+    """A score with one of the two sensors failed."""
+    survivor = {"rgb": "depth", "depth": "rgb"}[sensor]
+    return lambda report: report["failures"][failure]["subsets"][survivor][key]
+
+
+def whole(key):
+    return lambda report: fullest(report)[key]
+
+
+# Each column's score, and its digits.
+COLUMNS = {
+    "Accuracy": (whole("accuracy"), 1),
+    "RGB zeroed": (without("rgb", "accuracy"), 1),
+    "Depth zeroed": (without("depth", "accuracy"), 1),
+    "NLL": (whole("nll"), 3),
+    "ECE": (whole("ece"), 3),
+    "Uncertainty": (whole("mean_uncertainty"), 3),
+    "With noisy RGB": (without("rgb", "mean_uncertainty", "noise"), 3),
+    "With RGB zeroed": (without("rgb", "mean_uncertainty"), 3),
+    "On unseen": (whole("unseen_uncertainty"), 3),
+    "AUROC, unseen": (whole("unseen_auroc"), 3),
+}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("work_dirs/washington"))
@@ -46,14 +73,11 @@ def main():
 
     def run(study, row, form=None, lam=None):
         folder, options = args.out.resolve() / study, [*SHARED, *STUDIES[study], *args.cfg_options]
-        if row not in ("rgb", "depth"):
-            options += [f"default_hooks.stages.streams.{s}={folder / s}" for s in ("rgb", "depth")]
         if form:
             options += [f"model.head.form={form}", f"model.head.lam={lam}"]
         config = configs_folder() / "recognition" / f"emdl_{row}_washington.py"
-        work_dir = folder / (f"{form}_{lam}" if form else row)
-        train_and_test(config, work_dir, options, environment)
-        return record.read(work_dir)
+        work_dir = folder / (f"{form}_{lam}" if form else config.stem)
+        return record.read(train_in_stages(config, work_dir, options, environment))
 
     def run_all(jobs):
         with ThreadPoolExecutor(args.jobs) as pool:
@@ -73,26 +97,10 @@ def main():
     ]
     reports |= run_all([(study, *job) for study in ("all", "unseen") for job in chosen])
 
-    print(
-        "| Run | Accuracy | No RGB | No depth | NLL | ECE "
-        "| u | u, noisy RGB | u, no RGB | u, unseen | AUROC, unseen |"
-    )
-    print(f"|---|{'---:|' * 10}")
+    print_header("Run", *COLUMNS)
     for job, report in sorted(reports.items()):
-        whole = fullest(report)
-        zeroed, noisy = (report["failures"][name]["subsets"] for name in ("zeroed", "noise"))
-        both = len(zeroed) > 1
-        cells = [
-            f"{whole['accuracy']:.1f}",
-            *(f"{zeroed[s]['accuracy']:.1f}" if both else "-" for s in ("depth", "rgb")),
-        ]
-        scores = [whole["nll"], whole["ece"], whole["mean_uncertainty"]]
-        scores += [
-            failed["depth"]["mean_uncertainty"] if both else None for failed in (noisy, zeroed)
-        ]
-        scores += [whole["unseen_uncertainty"], whole["unseen_auroc"]]
-        cells += ["-" if score is None else f"{score:.3f}" for score in scores]
-        print(f"| {', '.join(map(str, job))} | {' | '.join(cells)} |")
+        cells = (over_seeds(score, [report], digits) for score, digits in COLUMNS.values())
+        print_row(", ".join(map(str, job)), *cells)
 
 
 if __name__ == "__main__":

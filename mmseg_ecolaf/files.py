@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from .errors import InputError
-
-# Pillow's settings for PNG and JPEG, favouring speed over size.
-QUICK: dict[str, Any] = {"compress_level": 1, "quality": 92, "subsampling": 0}
 
 
 @contextmanager
@@ -27,10 +25,17 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def picture_bytes(picture: Any, extension: str) -> bytes:
+    """A Pillow image as a PNG or JPEG file, favouring speed over size."""
+    file = BytesIO()
+    file.name = f"picture.{extension}"  # Pillow picks the format by it
+    picture.save(file, compress_level=1, quality=92, subsampling=0)
+    return file.getvalue()
+
+
 def save_picture(picture: Any, path: str | Path) -> None:
-    """Save a Pillow image as the PNG or JPEG that ``path`` names."""
     with atomic_path(path) as scratch:
-        picture.save(scratch, **QUICK)
+        scratch.write_bytes(picture_bytes(picture, scratch.suffix[1:]))
 
 
 class ResultFolder:
@@ -46,12 +51,12 @@ class ResultFolder:
         ledger = self.folder / self.LEDGER
         self._written = set(ledger.read_text().split()) if ledger.is_file() else set()
 
-    def _mark(self, path: Path, content: Path) -> str:
+    def _mark(self, path: Path, content: bytes) -> str:
         name = os.fsencode(path.relative_to(self.folder).as_posix())
-        return blake2b(name + content.read_bytes(), digest_size=12).hexdigest()
+        return blake2b(name + content, digest_size=12).hexdigest()
 
     def owns(self, path: Path) -> bool:
-        return path.is_file() and self._mark(path, path) in self._written
+        return path.is_file() and self._mark(path, path.read_bytes()) in self._written
 
     def check(self, path: Path) -> None:
         if path.exists() and not self.owns(path):
@@ -65,12 +70,11 @@ class ResultFolder:
         if self.owns(path):
             path.unlink()
 
-    @contextmanager
-    def writing(self, path: Path) -> Iterator[Path]:
-        """Like :func:`atomic_path`. The entry comes first, so that a kill leaves no stranger."""
+    def write(self, path: Path, content: bytes) -> None:
+        """The ledger's entry comes first, so that a kill leaves no file that it does not list."""
         self.check(path)
+        self._written.add(mark := self._mark(path, content))
         with atomic_path(path) as scratch:
-            yield scratch
-            self._written.add(mark := self._mark(path, scratch))
             with (self.folder / self.LEDGER).open("a") as ledger:
                 ledger.write(f"{mark}\n")
+            scratch.write_bytes(content)

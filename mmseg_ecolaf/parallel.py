@@ -11,7 +11,7 @@ B = TypeVar("B")
 THREADS = min(os.cpu_count() or 1, 8)
 
 
-def ahead(function: Callable[[A], B], items: Iterable[A]) -> Iterator[Future[B]]:
+def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[Future[B]]:
     """Each item's result, in order. Only a few are held at once, so memory stays flat."""
     pending: deque[Future[B]] = deque()
     with ThreadPoolExecutor(THREADS) as pool:

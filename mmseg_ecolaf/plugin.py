@@ -2,7 +2,8 @@
 
 from . import datasets, engine, evaluation, models, visualization
 from .compat.extension import skip_broken_language_models
+from .report import hook
 
 skip_broken_language_models()
 
-__all__ = ["datasets", "engine", "evaluation", "models", "visualization"]
+__all__ = ["datasets", "engine", "evaluation", "hook", "models", "visualization"]

@@ -1,8 +1,16 @@
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
 from helpers import ROBUST, train, write_config, write_folders
+
+
+@pytest.fixture(autouse=True, scope="session")
+def unformatted_configs():
+    """The host runs yapf on the config for every log and checkpoint, which outlasts these runs."""
+    with patch("mmengine.config.config.FormatCode", lambda text, **_: (text, False)):
+        yield
 
 
 @pytest.fixture(autouse=True)

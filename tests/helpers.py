@@ -19,6 +19,7 @@ from mmengine.visualization import Visualizer
 import mmseg_ecolaf.plugin  # noqa: F401
 from mmseg_ecolaf.cli import main
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
+from mmseg_ecolaf.visualization import SensorVisualizer
 
 from mmseg.registry import DATASETS, MODELS
 from mmseg.structures import SegDataSample
@@ -39,7 +40,10 @@ HEAD = dict(
     type="SegformerHead", in_channels=[8, 16], in_index=[0, 1], channels=8, dropout_ratio=0,
     norm_cfg=dict(type="BN"),
 )  # fmt: skip
-ROBUST = dict(health=dict(), expert_loss=1.0, calibrate=True)
+_SHIPPED = Config.fromfile(CONFIGS / "ecolaf_demo_robust.py").to_dict()["model"]
+_PAPER = Config.fromfile(CONFIGS / "ecolaf_demo.py").to_dict()["model"]
+# Whatever the shipped robust configs add to the paper's.
+ROBUST = {key: value for key, value in _SHIPPED.items() if key not in _PAPER}
 PLAIN = [dict(type="LoadSensors"), dict(type="LoadLabels"), dict(type="PackSensors")]
 # The papers' architectures, a few channels wide.
 SHRUNK = {
@@ -170,13 +174,21 @@ def write_config(path, root, sensors=SENSORS, classes=CLASSES, epochs=6, **model
     config.optim_wrapper.optimizer.lr = 0.02
     if model.get("calibrate"):
         config.custom_hooks = [dict(type="CalibrationHook", steps=20)]
+    config.default_hooks.checkpoint.interval = max(1, epochs // 3)
     config.dump(path)
     return path
 
 
 def ecolaf(*arguments):
     """Run a command as a fresh process would."""
-    for manager in (Visualizer, *Visualizer.__subclasses__(), MessageHub, MMLogger, DefaultScope):
+    for manager in (
+        Visualizer,
+        SensorVisualizer,
+        *Visualizer.__subclasses__(),
+        MessageHub,
+        MMLogger,
+        DefaultScope,
+    ):
         for name in list(manager._instance_dict):
             if name != "mmengine":
                 del manager._instance_dict[name]

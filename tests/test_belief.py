@@ -175,9 +175,15 @@ def test_dirichlet_losses_match_a_worked_example():
     assert belief.sensoy_loss(alpha, wrong, 0.5).item() == pytest.approx(9 / 8 + 3 / 40 + kl / 2)
 
 
-def test_belief_functions_and_help_do_not_load_the_host():
-    code = (
-        "import sys, mmseg_ecolaf.cli; assert 'torch' not in sys.modules;"
-        "import mmseg_ecolaf.belief; assert 'mmengine' not in sys.modules"
-    )
+IMPORT_ORDERS = [
+    "import sys, mmseg_ecolaf.cli; assert 'torch' not in sys.modules;"
+    "import mmseg_ecolaf.belief; assert 'mmengine' not in sys.modules",
+    "import sys; from mmengine.runner import checkpoint as host; before = host.load_url;"
+    "import mmseg_ecolaf.belief; assert host.load_url is before;"
+    "assert not {'mmseg', 'mmcv', 'mmcv._ext'} & set(sys.modules)",
+]
+
+
+@pytest.mark.parametrize("code", IMPORT_ORDERS, ids=["first", "after the host"])
+def test_belief_functions_and_help_neither_load_nor_patch_the_host(code):
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

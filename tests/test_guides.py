@@ -1,7 +1,9 @@
 """The guides' configs, commands and programs, run as they are printed."""
 
 import re
+import runpy
 import shlex
+from importlib import import_module, invalidate_caches
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ from helpers import CONFIGS, ROOT, blocks, ecolaf, random_batch, read_report, sa
 # Appended to the first guide's config: one short epoch, saved under the guide's name.
 SHORTER = """
 model.update(from_scratch=True)
+for loader in (train_dataloader, val_dataloader, test_dataloader):
+    loader.update(num_workers=0)
 train_cfg = dict(max_epochs=1, val_interval=1)
 custom_hooks = [dict(type="CalibrationHook", steps=2)]
 default_hooks = dict(checkpoint=dict(filename_tmpl="epoch_50.pth", save_best=None))
@@ -36,6 +40,7 @@ def follow(page):
                 ecolaf(*arguments)
         elif name := re.match(r"# (\w+\.py)\n", code):
             Path(name[1]).write_text(code + (SHORTER if name[1] == "mine.py" else ""))
+            invalidate_caches()
         else:
             exec(code, {})
 
@@ -54,7 +59,8 @@ def write_splits(root, files):
         (root / f"{split}.txt").write_text("\n".join(stems))
 
 
-def test_the_guides_lead_from_folders_to_a_deployed_model():
+def test_the_guides_lead_from_folders_to_a_deployed_model(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
     write_splits(
         Path("data/mine"),
         lambda label: {
@@ -63,7 +69,7 @@ def test_the_guides_lead_from_folders_to_a_deployed_model():
             "labels/{stem}.png": label,
         },
     )
-    for page in ("own-data.md", "backbones.md", "deployment.md"):
+    for page in ("own-data.md", "backbones.md", "deployment.md", "extending.md"):
         follow(page)
     assert list(read_report(Path("work_dirs/mine"))["failures"]["zeroed"]["subsets"]) == [
         "rgb",
@@ -73,8 +79,25 @@ def test_the_guides_lead_from_folders_to_a_deployed_model():
     promised = [
         "work_dirs/check_data/contact_sheet.png", "work_dirs/report/report.html", "mine.onnx",
         "panels/vis_data/vis_image", "results/0006.png", "night/panels/0001.jpg",
+        "work_dirs/methods/report.html", "feature_panels/vis_data/vis_image", "featured/0006.png",
     ]  # fmt: skip
     assert [path for path in promised if not Path(path).exists()] == []
+    assert list(read_report(Path("work_dirs/rig"))["conditions"]) == ["even", "odd"]
+    for method in ("stock", "boldest", "features"):
+        assert len(read_report(Path("work_dirs", method))["failures"]["removed"]["subsets"]) == 3
+
+
+def test_the_extension_examples_are_short_and_use_public_names():
+    for _, code in code_blocks("extending.md"):
+        assert len(code.splitlines()) < 40
+        for module, names in re.findall(r"^from (mmseg_ecolaf\S+) import (.*)", code, re.MULTILINE):
+            assert set(names.split(", ")) <= set(import_module(module).__all__)
+            assert module.count(".") == 1
+
+
+def test_the_api_reference_is_current():
+    generator = runpy.run_path(str(ROOT / "tools" / "api_reference.py"))
+    assert generator["page"]() == generator["PAGE"].read_text(encoding="utf-8")
 
 
 def test_the_installation_check_prints_the_version(capsys):

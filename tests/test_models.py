@@ -1,10 +1,12 @@
 import pytest
 import torch
 from mmengine.config import Config
+from mmengine.runner import CheckpointLoader
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.models import AverageFusion
 from mmseg_ecolaf.models.utils.folding import fold_batch_norm
 
 from mmseg.registry import MODELS
@@ -97,6 +99,42 @@ def test_baselines_train_and_predict(kind):
     check_contract(build_model(type=kind))
 
 
+@pytest.mark.parametrize(
+    "segmentor",
+    [
+        dict(type="EncoderDecoder", decode_head=head("DAHead", pam_channels=4)),
+        dict(
+            type="CascadeEncoderDecoder",
+            num_stages=2,
+            decode_head=[head(), head("OCRHead", ocr_channels=4)],
+            data_preprocessor=dict(type="SegDataPreProcessor", mean=[9] * 3, std=[9] * 3),
+        ),
+    ],
+)
+def test_any_stock_segmentor_takes_the_stacked_channels(segmentor):
+    build_model()
+    stock = dict(segmentor, backbone=BACKBONE)
+    check_contract(MODELS.build(dict(type="StackedSegmentor", modalities=SENSORS, segmentor=stock)))
+
+
+@pytest.mark.parametrize("kind", ["ECoLaF", "EarlyFusion", "LateFusion"])
+@torch.no_grad()
+def test_the_inherited_methods_agree_with_each_other(kind):
+    model, (inputs, samples) = build_model(type=kind).eval(), random_batch()
+    expected = torch.stack([s.seg_logits.data for s in model(inputs, samples, mode="predict")])
+    assert_close(model.encode_decode(inputs, [s.metainfo for s in samples]), expected)
+    assert_close(model.postprocess_result(model(inputs))[1].seg_logits.data, expected[1])
+    widths = dict(ECoLaF=[8, 16] * 3, EarlyFusion=[8, 16], LateFusion=[3])[kind]
+    assert [feature.shape[1] for feature in model.extract_feat(inputs)] == widths
+
+
+def test_averaging_matches_a_worked_example():
+    masses = [torch.tensor([[0.8, 0.0, 0.2]]), torch.tensor([[0.2, 0.6, 0.2]])]
+    rule = AverageFusion(["a", "b"], 2)
+    assert_close(rule.combine(masses, torch.tensor([[1.0, 0.5]])), torch.tensor([[0.6, 0.2, 0.2]]))
+    assert_close(rule.combine(masses, torch.tensor([[0.5, 0.0]])), torch.tensor([[0.4, 0.0, 0.6]]))
+
+
 def test_a_backbone_made_for_rgb_alone_refuses_a_wider_sensor():
     with pytest.raises(InputError, match="MobileNetV2 takes only 3 channels"):
         build_model([dict(name="bands", channels=5)], backbone=dict(type="MobileNetV2"))
@@ -185,13 +223,15 @@ def test_a_wrong_setting_is_refused_with_its_remedy(changes, message):
         build_model(**changes)
 
 
-def test_imagenet_weights_reach_every_expert(tmp_path):
+def test_imagenet_weights_are_downloaded_once_and_reach_every_expert(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     try:
-        torch.hub.download_url_to_file(RESNET18, tmp_path / "model.safetensors", progress=False)
-    except OSError:
+        weights = CheckpointLoader.load_checkpoint(RESNET18)
+    except InputError:
         pytest.skip("needs to download timm/resnet18.a1_in1k")
-    weights = load_file(tmp_path / "model.safetensors")
-    init_cfg = dict(type="Pretrained", checkpoint=str(tmp_path / "model.safetensors"))
+    monkeypatch.setattr(torch.hub, "download_url_to_file", None)
+    assert_close(weights, load_file(next(tmp_path.rglob("*.safetensors"))))
+    init_cfg = dict(type="Pretrained", checkpoint=RESNET18)
     sensors = [dict(name=f"s{channels}", channels=channels) for channels in (1, 2, 3, 6)]
     parts = dict(
         backbone=dict(type="ResNet", depth=18, init_cfg=init_cfg), decode_head=head(in_channels=512)
@@ -328,7 +368,7 @@ def test_gradients_of_narrow_experts_equal_those_without_onednn(monkeypatch, wid
 
 def test_a_checkpoint_for_other_sensors_or_classes_is_refused():
     weights = build_model().state_dict()
-    with pytest.raises(InputError, match=r"sensors \['rgb', 'depth', 'nir'\]"):
+    with pytest.raises(InputError, match=r"other sensors: it also has experts\.nir"):
         build_model(SENSORS[:2]).load_state_dict(weights, strict=False)
     with pytest.raises(InputError, match="other classes"):
         build_model(decode_head=dict(HEAD, num_classes=4)).load_state_dict(weights, strict=False)

@@ -1,10 +1,15 @@
+from random import Random
+
 import pytest
 import torch
 from torch.testing import assert_close
+from torchmetrics.functional.classification import multiclass_calibration_error
 
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
-from mmseg_ecolaf.models.robust.health import TRAINING_FAILURES, Corrupter
+from mmseg_ecolaf.engine.hooks.calibration import fit_calibrator
+from mmseg_ecolaf.failures import Corrupter
+from mmseg_ecolaf.models import Calibrator, Fused, ReadOut
 from mmseg_ecolaf.models.robust.repair import Repairer
 from mmseg_ecolaf.sensors.modality import Modalities
 
@@ -18,23 +23,18 @@ def test_corrupted_frames_never_reach_batch_norm():
     assert_close(*(model.experts.state_dict() for model in models))
 
 
-def test_several_failures_are_kept_out_of_training():
-    trained = {failure.partition(":")[0] for failure in TRAINING_FAILURES}
-    assert trained.isdisjoint({"salt_pepper", "rmm", "blur", "misaligned", "frozen"})
-
-
 @pytest.mark.parametrize("shape", [(32, 48), (45, 71)])
 def test_a_repair_leaves_healthy_frames_alone_whatever_shares_their_batch(shape):
     torch.manual_seed(0)
     repairer, frames = Repairer(2, 4), torch.randn(2, 2, *shape)
     health = torch.ones(2, 1, shape[0] // 8, shape[1] // 8)
     health[1, :, :2] = 0
-    mended, worth = repairer(frames, health)
-    assert torch.equal(mended[0], frames[0]) and worth[0] == 0
+    mended, share = repairer(frames, health)
+    assert torch.equal(mended[0], frames[0]) and share[0] == 0
     assert torch.equal(mended[1, :, -8:], frames[1, :, -8:])
     assert (mended[1, :, :8] != frames[1, :, :8]).all()
     for index in (slice(1), slice(1, 2)):
-        assert_close(repairer(frames[index], health[index]), (mended[index], worth[index]))
+        assert_close(repairer(frames[index], health[index]), (mended[index], share[index]))
 
 
 def test_a_repairer_recovers_a_noisy_scene_and_rates_noise_alone_low():
@@ -54,9 +54,9 @@ def test_a_repairer_recovers_a_noisy_scene_and_rates_noise_alone_low():
         repairer.loss(frames, *corrupt(sensor, frames), torch.ones_like(frames)).backward()
         optimizer.step()
     frames, noise, failed = scenes(), torch.randn(8, 1, 32, 32), torch.zeros(8, 1, 4, 4)
-    mended, worth = repairer(frames + noise, failed)
+    mended, share = repairer(frames + noise, failed)
     assert (mended - frames).square().mean() < 0.2 * noise.square().mean()
-    assert repairer(noise, failed)[1].mean() < 0.5 < worth.mean()
+    assert repairer(noise, failed)[1].mean() < 0.5 < share.mean()
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +103,22 @@ def test_ignorance_is_near_one_where_no_sensor_is_healthy(gated, data):
         < 0.8
         < live["sensors"]["rgb"]["health"].mean()
     )
+
+
+def test_the_calibrator_makes_an_overconfident_fusion_honest():
+    """Labels are drawn from known probabilities, and the fusion reports their cubes."""
+    torch.manual_seed(0)
+    logits = 1.5 * torch.randn(64, 4, 16, 16)
+    label = torch.distributions.Categorical(logits=logits.permute(0, 2, 3, 1)).sample()[:, None]
+    mass = torch.cat([(3 * logits).softmax(1), torch.zeros_like(logits[:, :1])], dim=1)
+    trust = torch.ones(64, 2, 16, 16)
+    calibrator = Calibrator(2, 1e-3)
+    fit_calibrator(calibrator, [t[:48] for t in (mass, 0 * trust, trust, label)], Random(0), 200)
+    fused = Fused(mass[48:], 0 * trust[48:], trust[48:], trust[48:], None)
+    errors = [
+        multiclass_calibration_error(maps["probabilities"], label[48:, 0], 4)
+        for maps in (stage(fused, lambda x: x, True) for stage in (ReadOut(2, 1e-3), calibrator))
+    ]
+    assert errors[0] > 0.15 and errors[1] < 0.03
+    wrong = (logits[48:].argmax(1) != label[48:, 0]).float().mean().item()
+    assert calibrator.final_mass(fused)[:, -1].mean().item() == pytest.approx(wrong, abs=0.03)

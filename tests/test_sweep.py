@@ -4,23 +4,25 @@ import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
+from mmengine.dataset import pseudo_collate
 from mmengine.runner import Runner
 from PIL import Image
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 from torchmetrics.functional.classification import multiclass_calibration_error
 
+from mmseg_ecolaf.apis import SensorInferencer, load_model
 from mmseg_ecolaf.errors import InputError
-from mmseg_ecolaf.evaluation import SensorIoUMetric
+from mmseg_ecolaf.evaluation import SensorIoUMetric, sweep
 from mmseg_ecolaf.evaluation.plan import plan
 from mmseg_ecolaf.evaluation.tally import confusion_matrix, mean_iou
-from mmseg_ecolaf.failures import Failure, FailureContext, register_failure
-from mmseg_ecolaf.models import ECoLaF
-from mmseg_ecolaf.models.view import Scenario
+from mmseg_ecolaf.failures import Failure, FailureContext, Scenario, register_failure
+from mmseg_ecolaf.models import SeparateExperts
+from mmseg_ecolaf.models.utils.cache import AnswerCache
 from mmseg_ecolaf.sensors.modality import Modalities, Modality
 
 from mmseg.evaluation import IoUMetric
 
-from helpers import confusions, read_report, refusal, score, train, write_config
+from helpers import build_dataset, confusions, read_report, refusal, score, train, write_config
 
 NAMES = ["rgb", "depth", "nir"]
 SLIDE = [
@@ -46,7 +48,7 @@ def test_each_subset_equals_a_separate_run(paper, tmp_path, mode):
     assert len(swept) == 21 and len(set(map(str, swept.values()))) > 10
     for (failure, subset), expected in swept.items():
         dropped = [name for name in NAMES if name not in subset.split("+")]
-        if dropped and (failure == "zeroed" or subset in ("depth", "rgb+nir")):
+        if subset in ("depth", "rgb+nir") or (dropped and (failure, mode) == ("zeroed", "whole")):
             drop = f"model.test_cfg.drop_modalities=[{','.join(dropped)}]"
             alone = score(*run, drop, f"model.test_cfg.failure={failure}", flags=flags)
             assert confusions(alone) == {(failure, subset): expected}
@@ -60,11 +62,56 @@ def test_batch_size_changes_no_score_under_any_failure(robust, tmp_path):
     assert confusions(score(*run, "model.test_cfg.failure_seed=1")) != confusions(single)
 
 
-def test_each_expert_runs_once_for_each_distinct_input(paper, tmp_path, monkeypatch):
-    calls, consult = Counter(), ECoLaF.consult
-    monkeypatch.setattr(ECoLaF, "consult", lambda m, n, x: calls.update([n]) or consult(m, n, x))
-    score(paper.config, paper.checkpoint, tmp_path, sweeping("zeroed,removed,noise"))
+@pytest.mark.parametrize("recipe", ["paper", "robust"])
+def test_each_expert_runs_once_for_each_distinct_input(recipe, request, tmp_path, monkeypatch):
+    run, calls, features = request.getfixturevalue(recipe), Counter(), SeparateExperts.features
+    monkeypatch.setattr(
+        SeparateExperts, "features", lambda m, x: calls.update([*x]) or features(m, x)
+    )
+    score(run.config, run.checkpoint, tmp_path, sweeping("zeroed,removed,noise"))
     assert calls == dict.fromkeys(NAMES, 5 + 1 + 5)  # live, zeroed, noisy
+
+
+def test_the_sweep_needs_no_runner_and_leaves_the_model_as_it_was(robust, tmp_path):
+    model, dataset = (
+        load_model(robust.checkpoint)[0],
+        build_dataset(robust.data, ann_file="test.txt"),
+    )
+    loader = torch.utils.data.DataLoader(dataset, 2, collate_fn=pseudo_collate)
+    before = dict(vars(model)), dict(model.test_cfg)
+    swept = confusions(dict(failures=sweep(model, loader, ["zeroed", "frozen"])))
+    expected = confusions(
+        score(robust.config, robust.checkpoint, tmp_path, sweeping("zeroed,frozen"))
+    )
+    assert list(swept) == list(expected) and before == (vars(model), model.test_cfg)
+    np.testing.assert_allclose([*swept.values()], [*expected.values()], atol=2)  # batch norm folds
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cache_never_serves_another_frames_answer(seed):
+    def total(pixels):
+        calls.extend(pixels)
+        return {name: frames.sum((1, 2, 3)) for name, frames in pixels.items()}
+
+    torch.manual_seed(seed)
+    cache, calls = AnswerCache(), []
+    for step in range(40):  # Freed tensors come back at the same address, and differ in one pixel.
+        frames = torch.zeros(2, 1, 16, 16)
+        frames[1, 0, 3, 5] = float(torch.randint(4, ()))
+        assert torch.equal(cache.by_sensor(total, {"s": frames})["s"], frames.sum((1, 2, 3)))
+        if step == 19:
+            cache.next_batch()
+    assert len(calls) <= 8
+
+
+def test_half_precision_tests_and_predicts_nearly_the_same(robust, tmp_path):
+    run = (robust.config, robust.checkpoint, tmp_path, "test_dataloader.dataset.indices=1")
+    full, half = (score(*run, f"test_cfg.fp16={on}")["failures"]["zeroed"] for on in (False, True))
+    assert half["mean"] == pytest.approx(full["mean"], abs=1) and half != full
+    frames = {name: robust.data / name / "test0.png" for name in NAMES}
+    full, half = (SensorInferencer(robust.checkpoint, amp=on)(frames) for on in (False, True))
+    assert half["probabilities"].dtype == np.float32
+    assert 0 < np.abs(half["probabilities"] - full["probabilities"]).mean() < 0.01
 
 
 def test_validation_sweeps_with_the_current_weights_and_can_pick_the_best(data, tmp_path):

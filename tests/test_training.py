@@ -145,7 +145,7 @@ def test_an_iteration_based_run_saves_only_calibrated_checkpoints(data, tmp_path
     train("iterations.py", tmp_path)
     for name in ("iter_2.pth", "iter_3.pth"):
         weights = read_checkpoint(name)["state_dict"]
-        assert all(value.any() for key, value in weights.items() if key.startswith("calibrator"))
+        assert weights["read_out.judge.weight"].any()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
-"""What users call: the inferencer, and the work behind each command."""
+"""What users call: the inferencer, loading a checkpoint, and export."""
 
+from .checkpoint import load_model
 from .inferencer import SensorInferencer
 
-__all__ = ["SensorInferencer"]
+__all__ = ["SensorInferencer", "load_model"]

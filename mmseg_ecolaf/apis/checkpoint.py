@@ -15,7 +15,7 @@ from ..compat.checkpoints import read_checkpoint
 from ..compat.registries import HOSTS, check_buildable
 from ..engine.description import description_of
 from ..errors import InputError
-from ..models.sensor_model import SensorModel
+from ..models.base import SensorModel
 
 
 def load_model(
@@ -42,8 +42,10 @@ def load_model(
     for step in config.pipeline:
         if step.get("type") == "LoadSensors":
             step["units"] = description["units"]
-    stored = {k: v for k, v in config.model.get("test_cfg", {}).items() if k != "drop_modalities"}
-    config.model.test_cfg = ConfigDict({**stored, "failure": "zeroed", **(test_cfg or {})})
+    # A failure that the training config tested under is no part of the model.
+    sliding = ("mode", "crop_size", "stride")
+    stored = {k: v for k, v in (config.model.get("test_cfg") or {}).items() if k in sliding}
+    config.model.test_cfg = ConfigDict({**stored, **(test_cfg or {})})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="mmseg")  # about losses, which nothing here uses
         model = revert_sync_batchnorm(MODELS.build(config.model))

@@ -15,6 +15,9 @@ from ..errors import InputError
 from ..files import atomic_path
 from ..report import record
 
+# Options under these keys describe how streams are joined, but for those that a stream has too.
+_OF_THE_JOIN = ("model.", "default_hooks.robustness.subsets", "default_hooks.stages")
+_OF_STREAMS = ("model.stream", "model.num_classes", "model.from_scratch")
 _ENVIRONMENT = Lock()  # a config reads the process's variables, and threads may run several
 
 
@@ -57,8 +60,30 @@ def train_and_test(
     if not (work_dir / record.FILE_NAME).is_file() or not last_checkpoint(work_dir):
         shared = ["--work-dir", work_dir, *(["--cfg-options", *options] if options else [])]
         log = work_dir / "console.log"
+        print(f"Training and testing {work_dir.name} (log: {log})", flush=True)
         _run(["train", config, "--resume", *shared], log, environment)
         _run(["test", config, last_checkpoint(work_dir), *shared], log, environment)
     checkpoint = last_checkpoint(work_dir)
     assert checkpoint is not None
     return checkpoint
+
+
+def train_in_stages(
+    config: Path, work_dir: Path, options: Sequence[str], environment: Mapping[str, str]
+) -> Path:
+    """Like :func:`train_and_test`, after any streams that it starts from. Returns ``work_dir``.
+
+    The streams train beside ``work_dir``, so that several configs share them.
+    """
+    work_dir, sources = work_dir.resolve(), []
+    shared = [o for o in options if o.startswith(_OF_STREAMS) or not o.startswith(_OF_THE_JOIN)]
+    streams = load_config(config).default_hooks.get("stages", {}).get("streams", {})
+    for sensor, source in streams.items():
+        # A stream's default work_dir bears the name of its config, which lies beside this one.
+        name = Path(source).name
+        own = train_in_stages(
+            config.with_name(f"{name}.py"), work_dir.parent / name, shared, environment
+        )
+        sources.append(f"default_hooks.stages.streams.{sensor}={own}")
+    train_and_test(config, work_dir, [*options, *sources], environment)
+    return work_dir

@@ -2,10 +2,9 @@
 
 import copy
 import json
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from mmengine.config import Config
@@ -13,8 +12,8 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..files import atomic_path
-from ..models.sensor_model import SensorModel
-from ..models.view import View, Window
+from ..models.base import Request, SensorModel
+from ..sensors import Frames
 from ..sensors.modality import Modalities, Modality
 from .checkpoint import load_model
 
@@ -22,31 +21,6 @@ PRESENCE = "presence"
 LEAST_AGREEMENT = 0.999
 # (batch, height, width): traced at the first, and checked at the second.
 _SHAPES = ((2, 160, 224), (1, 128, 192))
-T = TypeVar("T")
-
-
-class _GraphView(View):
-    """A batch whose absent sensors are told by a tensor, so that one graph serves every subset."""
-
-    def __init__(self, inputs: Tensor, modalities: Modalities, presence: Tensor) -> None:
-        super().__init__(inputs, (), modalities)
-        self._presence = presence
-
-    def presence(self) -> Tensor:
-        return self._presence
-
-    full_presence = presence
-
-    def frames(self, sensor: Modality, window: Window | None = None) -> Tensor:
-        present = self._presence[:, self.modalities.index(sensor), None, None, None] > 0
-        return self.inputs[:, self.modalities.span(sensor)].where(present, 0)
-
-    def answer(
-        self, sensor: Modality, expert: Callable[[Tensor], T], window: Window | None = None
-    ) -> T:
-        return expert(self.frames(sensor))
-
-    ask = answer
 
 
 def _filled(sensor: Modality, values: Tensor) -> Tensor:
@@ -96,7 +70,12 @@ class _Graph(nn.Module):
         modalities = self.model.modalities
         stacked = torch.cat([_filled(*pair) for pair in zip(modalities, sensors, strict=True)], 1)
         inputs = self.model.data_preprocessor.normalize(stacked)
-        maps = self.model.view_maps(_GraphView(inputs, modalities, presence))
+        # Absence is told by a tensor, so that one graph serves every subset.
+        pixels = {
+            s.name: inputs[:, modalities.span(s)].where(presence[:, i, None, None, None] > 0, 0)
+            for i, s in enumerate(modalities)
+        }
+        maps = self.model.maps(Frames(pixels, presence, dict.fromkeys(pixels, (True,))), Request())
         return {"labels": maps["probabilities"].argmax(1), **maps}
 
 
@@ -142,7 +121,7 @@ def _write(graph: _Graph, description: Config, shape: tuple[int, int, int], path
     graph = copy.deepcopy(graph)  # the check afterwards runs the layers as they were
     _replace_pools(graph)
     axes: dict[int, Any] = {0: "batch"}
-    if description.scope == "mmseg":
+    if graph.model.ANY_SIZE:
         axes |= {2: "height", 3: "width"}
     try:
         program = torch.onnx.export(
@@ -178,9 +157,8 @@ def export_onnx(checkpoint: Path, out: Path) -> float:
     if out.resolve() == checkpoint.resolve():
         raise InputError(f"--out would overwrite the checkpoint {out}. Choose another name.")
     model, description = load_model(checkpoint)
-    model.test_cfg.update(mode="whole", explain=False)
     graph, shapes = _Graph(model).eval(), _SHAPES
-    if description.scope != "mmseg":  # a classifier sees one size
+    if not model.ANY_SIZE:
         side = next(step["side"] for step in description.pipeline if "side" in step)
         shapes = ((2, side, side), (1, side, side))
     with atomic_path(out) as scratch:

@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..models import Request
 from ..models.utils.folding import fold_batch_norm
 from ..visualization.panel import panel, seen_frames
 from .checkpoint import load_model
@@ -32,9 +33,9 @@ class SensorInferencer(BaseInferencer):
     Args:
         weights: A checkpoint. It describes its own model, so no config is needed.
         device: By default, a GPU if there is one.
-        test_cfg: Changes to ``model.test_cfg``, such as slide inference. ``explain=False`` skips
-            the sensors' own predictions.
+        test_cfg: Changes to ``model.test_cfg``, such as slide inference.
         amp: Run the experts in half precision. The fusion stays in float32.
+        explain: Add each sensor's own prediction.
     """
 
     def __init__(
@@ -43,13 +44,14 @@ class SensorInferencer(BaseInferencer):
         device: str | None = None,
         test_cfg: Mapping[str, Any] | None = None,
         amp: bool = False,
+        explain: bool = True,
     ) -> None:
         try:
             self.device = torch.empty(0, device=device or get_device()).device
         except (RuntimeError, AssertionError):
             raise InputError(f"There is no device '{device}' here. Try 'cpu'.") from None
-        self.amp = amp
-        self.model, description = load_model(weights, {"explain": True, **(test_cfg or {})})
+        self.amp, self.explain = amp, explain
+        self.model, description = load_model(weights, test_cfg)
         self.classes: list[str] = description.classes
         super().__init__(description, scope=description.scope, show_progress=False)
 
@@ -91,15 +93,17 @@ class SensorInferencer(BaseInferencer):
 
     @torch.no_grad()
     def forward(self, inputs: dict[str, Any], draw: bool = False) -> list[Outcome]:
-        batch = self.model.data_preprocessor(inputs, False)
+        stacked, samples = self.model.data_preprocessor(inputs, False).values()
+        request = Request("experts" if self.explain else "maps")
+        frames = self.model.test_frames(stacked, samples, request)
         with torch.autocast(self.device.type, enabled=self.amp):
-            samples = self.model(**batch, mode="predict")
-        frames = seen_frames(self.model, batch) if draw else [{}] * len(samples)
-        return list(zip(samples, frames, strict=True))
+            samples = self.model.predict_frames(frames, samples, request)
+        seen = seen_frames(frames, samples) if draw else [{}] * len(samples)
+        return list(zip(samples, seen, strict=True))
 
     def draw(self, outcome: Outcome) -> Image.Image:
         sample, frames = outcome
-        return panel(self.model.modalities, frames, sample, self.cfg)
+        return panel(self.model, frames, sample, self.cfg)
 
     def visualize(self, inputs: Any, preds: Sequence[Outcome]) -> list[np.ndarray]:
         return [np.asarray(self.draw(outcome)) for outcome in preds]
@@ -108,9 +112,8 @@ class SensorInferencer(BaseInferencer):
         self, preds: Sequence[Outcome], visualization: list[np.ndarray], return_datasample: bool
     ) -> list[Any]:
         samples = [sample for sample, _ in preds]
-        names = self.model.modalities.names
         results: list[Any] = (
-            samples if return_datasample else [as_arrays(s, names) for s in samples]
+            samples if return_datasample else [as_arrays(self.model, s) for s in samples]
         )
         for result, picture in zip(results, visualization, strict=False):
             if return_datasample:

@@ -1,49 +1,38 @@
-"""A predicted data sample as plain arrays."""
+"""A predicted data sample as plain arrays, and as a file."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from functools import singledispatch
+from typing import Any, NamedTuple
 
 import numpy as np
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-
-def _tensor(sample: BaseDataElement, name: str) -> Tensor:
-    value = sample.get(name)
-    return value if isinstance(value, Tensor) else value.data
-
-
-def is_segmentation(sample: BaseDataElement) -> bool:
-    return "pred_sem_seg" in sample
+from ..evaluation.metrics.iou import label_image
+from ..files import picture_bytes
+from ..models.base import SensorModel
+from ..models.utils.maps import Maps, stored
+from ..sensors.modality import IGNORE
 
 
-def labels_of(sample: BaseDataElement) -> Tensor:
-    return _tensor(sample, "pred_sem_seg" if is_segmentation(sample) else "pred_label")[0]
-
-
-def _probabilities(sample: BaseDataElement) -> Tensor:
-    return sample.probabilities.data if is_segmentation(sample) else sample.pred_score
-
-
-def uncertainty_of(sample: BaseDataElement) -> Tensor:
+def uncertainty_of(maps: Maps) -> Tensor:
     """The model's own measure, or else one minus the top probability."""
-    if "uncertainty" in sample:
-        return _tensor(sample, "uncertainty")[0]
-    return 1 - _probabilities(sample).amax(0)
+    return maps["uncertainty"][0] if "uncertainty" in maps else 1 - maps["probabilities"].amax(0)
 
 
-def as_arrays(sample: BaseDataElement, sensors: Sequence[str]) -> dict[str, Any]:
+def as_arrays(model: SensorModel, sample: BaseDataElement) -> dict[str, Any]:
     """The keys are listed in ``docs/deployment.md``. Sensors that were not given are left out."""
+    maps, sensors = stored(sample), model.modalities.names
     fused = {
-        "predictions": labels_of(sample),
-        "probabilities": _probabilities(sample),
-        "uncertainty": uncertainty_of(sample),
+        "predictions": model.labels_of(sample),
+        "probabilities": maps["probabilities"],
+        "uncertainty": uncertainty_of(maps),
     }
-    if "ignorance" in sample:
-        fused["ignorance"] = _tensor(sample, "ignorance")[0]
-    own = {n: _tensor(sample, n) for n in ("conflict", "reliability", "health") if n in sample}
-    if "expert_probabilities" in sample:
-        experts = _tensor(sample, "expert_probabilities").unflatten(0, (len(sensors), -1))
+    if "ignorance" in maps:
+        fused["ignorance"] = maps["ignorance"][0]
+    own: Maps = {n: maps[n] for n in ("conflict", "reliability", "health") if n in maps}
+    if "expert_probabilities" in maps:
+        experts = maps["expert_probabilities"].unflatten(0, (len(sensors), -1))
         own["predictions"] = experts.max(1).indices
 
     def arrays(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
@@ -55,3 +44,21 @@ def as_arrays(sample: BaseDataElement, sensors: Sequence[str]) -> dict[str, Any]
         if sensor not in sample.missing_modalities
     }
     return {**arrays(fused), "sensors": by_sensor}
+
+
+class Answer(NamedTuple):
+    """The ``content`` of a sample's result file, and any ``summary`` to print."""
+
+    content: bytes
+    summary: str = ""
+
+
+@singledispatch
+def answer(
+    model: SensorModel, sample: BaseDataElement, description: Mapping[str, Any], unsure: float
+) -> Answer:
+    """A label picture, without a label above ``unsure``. Another kind of model has its own."""
+    labels, shift = model.labels_of(sample), bool(description["reduce_zero_label"])
+    if unsure < 1:
+        labels = labels.masked_fill(uncertainty_of(stored(sample)) > unsure, IGNORE - shift)
+    return Answer(picture_bytes(label_image(labels.byte().cpu().numpy(), shift), "png"))

@@ -23,7 +23,7 @@ from ..datasets.survey import agreed_units, before_loading, check_recorded
 from ..datasets.transforms.stock import check_pipeline
 from ..errors import InputError
 from ..files import save_picture
-from ..parallel import ahead
+from ..parallel import in_threads
 from ..report.tables import Table
 from ..report.text import markdown_table
 from ..sensors.modality import Modalities, Modality, full_scale
@@ -94,7 +94,7 @@ def _examine(dataset: Any, sample: dict[str, Any]) -> _Findings:
     if arrays and label is not None:
         attempt(check_size, label.shape, path, arrays[sensors[0].name].shape, sample["img_path"])
         found.counts = cv2.calcHist([label], [0], None, [classes], (0, classes)).ravel().astype(int)
-    elif "gt_label" in sample:
+    elif "gt_label" in sample:  # one label for the whole frame
         found.counts = (np.arange(classes) == sample["gt_label"]).astype(int)
     if arrays:
         found.moments = {s.name: _moments(s, arrays[s.name]) for s in sensors}
@@ -124,7 +124,7 @@ def _check_split(split: str, members: list[Any]) -> tuple[int, _Findings]:
             samples, missing = dataset.survey()
             total.problems += missing
             every += samples
-            jobs = ahead(partial(_examine, dataset), samples)
+            jobs = in_threads(partial(_examine, dataset), samples)
             for found in tqdm(jobs, split, len(samples), disable=None):
                 total.add(found.result())
         optional = [s.name for s in members[0].modalities if s.optional and split != "val"]

@@ -37,10 +37,6 @@ def run(args: Namespace) -> None:
     print("Generating synthetic scenes: RGB, polarisation angle and degree, near infrared.")
     write_scenes(data, {"train": 160, "val": 24, "test": 24})
     for name, config in _RECIPES.items():
-        print(
-            f"Training and testing the {name} recipe (log: {out / name / 'console.log'})",
-            flush=True,
-        )
         environment = {"ECOLAF_DATA_ROOT": str(data)}
         checkpoint = train_and_test(configs_folder() / config, out / name, environment=environment)
     picture = _draw_panel(checkpoint, data, out / "prediction")

@@ -1,22 +1,19 @@
 """``ecolaf predict``: files in, label files out."""
 
-import json
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from ..apis.inferencer import Outcome, SensorInferencer
-from ..apis.results import as_arrays, is_segmentation, labels_of, uncertainty_of
+from ..apis.results import answer, as_arrays
 from ..errors import InputError
-from ..evaluation.metric import label_image
-from ..files import QUICK, ResultFolder
-from ..parallel import ahead
-from ..sensors.modality import IGNORE
+from ..files import ResultFolder, picture_bytes
+from ..parallel import in_threads
 from .inputs import Sample, find_samples, parse_inputs
 
 
@@ -27,9 +24,11 @@ class _Writer:
         self, inferencer: SensorInferencer, out: Path, panels: bool, arrays: bool, unsure: float
     ) -> None:
         self.inferencer, self.out, self.unsure = inferencer, out, unsure
-        answer = "png" if inferencer.scope == "mmseg" else "json"
         self.folder = ResultFolder(out)
-        self.patterns = {"labels": f"{{}}.{answer}", "panel": "panels/{}.jpg"}
+        self.patterns = {
+            "labels": f"{{}}.{inferencer.model.ANSWER_FORMAT}",
+            "panel": "panels/{}.jpg",
+        }
         self.patterns["arrays"] = "arrays/{}.npz"
         self.wanted = {"labels": True, "panel": panels, "arrays": arrays}
 
@@ -42,42 +41,22 @@ class _Writer:
         for pattern in self.patterns.values():
             self.folder.discard(self.out / pattern.format(stem))
 
-    def _picture(self, picture: Image.Image, path: Path) -> None:
-        with self.folder.writing(path) as scratch:
-            picture.save(scratch, **QUICK)
-
-    def _answer(self, outcome: Outcome, path: Path) -> None:
-        sample, classes = outcome[0], self.inferencer.classes
-        labels = labels_of(sample)
-        if is_segmentation(sample):
-            shift = int(self.inferencer.cfg.reduce_zero_label)
-            if self.unsure < 1:
-                labels = labels.masked_fill(uncertainty_of(sample) > self.unsure, IGNORE - shift)
-            self._picture(label_image(labels.byte().cpu().numpy(), bool(shift)), path)
-            return
-        uncertainty = float(uncertainty_of(sample))
-        answer = {
-            "label": "unsure" if uncertainty > self.unsure else classes[int(labels)],
-            "uncertainty": uncertainty,
-            "probabilities": dict(zip(classes, sample.pred_score.tolist(), strict=True)),
-        }
-        with self.folder.writing(path) as scratch:
-            scratch.write_text(json.dumps(answer, indent=1) + "\n")
-        tqdm.write(f"{path.stem}: {answer['label']} (uncertainty {uncertainty:.2f})")
-
     def __call__(self, job: tuple[str, Outcome]) -> None:
         stem, outcome = job
-        paths = self.paths(stem)
+        paths, model = self.paths(stem), self.inferencer.model
         self.discard(stem)
-        self._answer(outcome, paths["labels"])
+        content, summary = answer(model, outcome[0], self.inferencer.cfg, self.unsure)
+        self.folder.write(paths["labels"], content)
+        if summary:
+            tqdm.write(f"{stem}: {summary}")
         if "panel" in paths:
-            self._picture(self.inferencer.draw(outcome), paths["panel"])
+            self.folder.write(paths["panel"], picture_bytes(self.inferencer.draw(outcome), "jpg"))
         if "arrays" in paths:
-            maps = as_arrays(outcome[0], self.inferencer.model.modalities.names)
+            maps = as_arrays(model, outcome[0])
             for sensor, own in maps.pop("sensors").items():
                 maps |= {f"{sensor}.{name}": array for name, array in own.items()}
-            with self.folder.writing(paths["arrays"]) as scratch:
-                np.savez(scratch, **maps)
+            np.savez(file := BytesIO(), **maps)
+            self.folder.write(paths["arrays"], file.getvalue())
 
 
 def _refuse_overwriting(
@@ -119,10 +98,10 @@ def predict_files(
     problems = dict(lacking)
     writer = _Writer(inferencer, out, panels, arrays, unsure)
     _refuse_overwriting(given, samples, writer)
-    inferencer.model.test_cfg["explain"] = panels or arrays
+    inferencer.explain = panels or arrays
 
     def predictions() -> Iterator[Any]:
-        loading = zip(samples, ahead(inferencer.pipeline, samples.values()), strict=True)
+        loading = zip(samples, in_threads(inferencer.pipeline, samples.values()), strict=True)
         for stem, loaded in tqdm(loading, total=len(samples), unit="sample", disable=None):
             try:
                 sample = loaded.result()
@@ -136,7 +115,7 @@ def predict_files(
                     "Enlarge a very small image, or pass --slide for a very large one."
                 )
 
-    done = len([written.result() for written in ahead(writer, predictions())])
+    done = len([written.result() for written in in_threads(writer, predictions())])
     for stem in problems:
         writer.discard(stem)
     if problems:

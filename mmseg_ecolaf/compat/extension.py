@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NoReturn
@@ -25,14 +26,22 @@ class _MissingExtension(ModuleType):
         return operator
 
 
-def supply_mmcv_extension() -> None:
-    """Stand in for ``mmcv._ext`` where it is absent, since ``mmseg.models`` imports it."""
-    name, mmcv = "mmcv._ext", find_spec("mmcv")
-    if mmcv is None or name in sys.modules:
-        return
-    if PathFinder.find_spec(name, mmcv.submodule_search_locations) is None:
-        sys.modules[name] = _MissingExtension(name)
-        sys.modules[name].__spec__ = ModuleSpec(name, None)
+class _ExtensionFinder(MetaPathFinder, Loader):
+    """Python asks it last, so only where the compiled ``mmcv._ext`` is absent."""
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:  # type: ignore[override]
+        return ModuleSpec(name, self) if name == "mmcv._ext" else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _MissingExtension(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+def supply_mmcv_extension_on_demand() -> None:
+    """Stand in for ``mmcv._ext`` if and when it is imported, as ``mmseg.models`` does."""
+    sys.meta_path.append(_ExtensionFinder())
 
 
 def skip_broken_language_models() -> None:

@@ -10,7 +10,8 @@ from ..errors import InputError
 HOSTS = {"mmseg": "mmseg_ecolaf.plugin", "mmpretrain": "mmseg_ecolaf.recognition"}
 # The hosts' other components open files, unpickle them or fetch code as they are built or run.
 _SAFE = re.compile(
-    r"mmseg\.models\.(backbones\.(?!vpd)|necks|decode_heads|segmentors\.encoder_decoder|utils)"
+    r"mmseg\.models\.(backbones\.(?!vpd)|necks|decode_heads|utils|data_preprocessor)"
+    r"|mmseg\.models\.segmentors\.(cascade_)?encoder_decoder"
     r"|mmpretrain\.models\.(backbones|necks|utils\.norm)|mmcv\.(cnn\.bricks|ops)|torch\.nn"
     r"|mmseg_ecolaf\."
     r"|(mmcv\.transforms|(mmseg|mmpretrain)\.datasets\.transforms)\.\w+\.\w*(Resize|Crop|Flip)\w*$"

@@ -33,14 +33,14 @@ class DeLiVERDataset(MultiSensorDataset):
     def __init__(self, reduce_zero_label: bool = True, **kwargs: Any) -> None:
         super().__init__(reduce_zero_label=reduce_zero_label, **kwargs)
 
-    def _index(self, source: Source, sources: Sequence[Source]) -> dict[str, str]:
+    def find_files(self, source: Source, sources: Sequence[Source]) -> dict[str, str]:
         found: dict[str, str] = {}
         for weather in WEATHERS:
             prefix = f"{weather}/{self.split}"
-            files = index_folder(self._folder(source) / prefix, source.suffix)
+            files = index_folder(self.folder_of(source) / prefix, source.suffix)
             found |= {f"{prefix}/{stem}": path for stem, path in files.items()}
         return found
 
-    def _conditions(self, stem: str) -> list[str]:
+    def conditions_of(self, stem: str) -> list[str]:
         weather, _, scene, *_ = stem.split("/")
         return [weather, *(fault for fault in FAULTS if scene.endswith(f"_{fault}"))]

@@ -8,6 +8,7 @@ from typing import Any
 from mmseg.datasets import BaseSegDataset
 from mmseg.registry import DATASETS
 
+from ..compat.private import editable_metainfo
 from ..errors import InputError
 from ..sensors.modality import Modalities, Source, from_settings
 from .base import SensorDataset
@@ -19,6 +20,9 @@ from .io.labels import LabelFormat, LabelReader
 @DATASETS.register_module()
 class MultiSensorDataset(SensorDataset, BaseSegDataset):
     """Samples made of one file or more for each sensor, and a label file.
+
+    A subclass sets ``METAINFO`` and ``LABELS``, and may override :meth:`folder_of`,
+    :meth:`find_files`, :meth:`list_stems` and :meth:`conditions_of`.
 
     Args:
         modalities: The sensors, as handed to the model.
@@ -55,36 +59,41 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
             )
         self.list_path = self.root / ann_file if ann_file else None
         super().__init__(data_root=str(self.root), lazy_init=True, **kwargs)
-        classes = len(self._metainfo.get("classes", ()))
+        classes = len(editable_metainfo(self).get("classes", ()))
         self.read_label = LabelReader(self.labels, classes, self.reduce_zero_label, self.label_map)
         if not lazy_init:
             self.full_init()
 
-    def _folder(self, source: Source) -> Path:
+    def folder_of(self, source: Source) -> Path:
+        """Where a sensor's or the labels' files lie."""
         return self.root / source.folder.replace("{split}", self.split)
 
-    def _index(self, source: Source, sources: Sequence[Source]) -> dict[str, str]:
+    def find_files(self, source: Source, sources: Sequence[Source]) -> dict[str, str]:
+        """The path of each stem of ``source``, which is one of ``sources``."""
         rivals = [other.suffix for other in sources if other.folder == source.folder]
-        return index_folder(self._folder(source), source.suffix, rivals)
+        return index_folder(self.folder_of(source), source.suffix, rivals)
 
     def _expected(self, source: Source, stem: str) -> Path:
-        return self._folder(source) / f"{stem}{source.suffix}{'' if '.' in source.suffix else '.*'}"
+        return (
+            self.folder_of(source) / f"{stem}{source.suffix}{'' if '.' in source.suffix else '.*'}"
+        )
 
-    def _stems(self, found: Mapping[Source, Mapping[str, str]]) -> list[str]:
+    def list_stems(self, found: Mapping[Source, Mapping[str, str]]) -> list[str]:
+        """The split's stems in order, given every file that was found."""
         known = set().union(*found.values())
         if self.list_path is None:
             return sorted(known)
         return read_list(self.list_path, known, [source.suffix for source in found])
 
-    def _conditions(self, stem: str) -> list[str]:
+    def conditions_of(self, stem: str) -> list[str]:
         """The groups, such as a weather, under which a sample is also scored."""
         return []
 
     def _update_palette(self) -> list[Any]:
-        if self._metainfo.get("palette"):
+        if editable_metainfo(self).get("palette"):
             return super()._update_palette()
         # The host would draw random colours, some of them alike.
-        count = len(self._metainfo.get("classes", ()))
+        count = len(editable_metainfo(self).get("classes", ()))
         shades = [
             (k * 0.618 % 1, (0.75, 0.45)[k % 2], (0.9, 0.98, 0.6)[k % 3]) for k in range(count)
         ]
@@ -94,7 +103,7 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
         """The split's samples, and a message for each file that is missing."""
         sources = [source for sensor in self.modalities for source in sensor.files]
         sources += self.labels.sources.values()
-        found = {source: self._index(source, sources) for source in dict.fromkeys(sources)}
+        found = {source: self.find_files(source, sources) for source in dict.fromkeys(sources)}
         if not any(found.values()):
             raise InputError(
                 f"No file was found under {self.root}: expected the likes of "
@@ -109,7 +118,7 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
                 problems.append(f"Sample '{stem}' has no {what} file: expected {expected}.")
             return found[source].get(stem)
 
-        for stem in keep_folds(self._stems(found), self.folds):
+        for stem in keep_folds(self.list_stems(found), self.folds):
             sensors = {}
             for sensor in self.modalities:
                 if not sensor.optional or any(stem in found[source] for source in sensor.files):
@@ -124,7 +133,7 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
                     "sensor_inputs": sensors,
                     "img_path": next(iter(sensors.values()), [None])[0],
                     "input_files": [files[stem] for files in found.values() if stem in files],
-                    "conditions": self._conditions(stem),
+                    "conditions": self.conditions_of(stem),
                     "reduce_zero_label": self.reduce_zero_label,
                     **{key: locate(s, stem, "label") for key, s in self.labels.sources.items()},
                 }

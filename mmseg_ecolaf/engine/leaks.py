@@ -10,7 +10,7 @@ from mmengine.runner import Runner
 from ..datasets.base import entries, member_configs
 from ..datasets.survey import fingerprint
 from ..errors import InputError
-from ..models.sensor_model import unwrap
+from .hooks.calibration import calibrator_of
 
 _REMEDY = (
     "Give val_dataloader frames of its own: a list in `ann_file`, or a share of the training "
@@ -35,7 +35,7 @@ def _test_samples(runner: Runner) -> Iterable[Mapping[str, Any]]:
 
 
 def _use_of_validation(runner: Runner) -> str | None:
-    if getattr(unwrap(runner.model), "calibrator", None) is not None:
+    if calibrator_of(runner) is not None:
         return "The calibrator would be fitted"
     picks = any(
         getattr(hook, "save_best", None) or hasattr(hook, "monitor") for hook in runner.hooks

@@ -1,6 +1,6 @@
 """Scores under sensor failures."""
 
-from .hook import MissingModalityHook
-from .metric import SensorIoUMetric
+from .metrics.iou import SensorIoUMetric
+from .sweep import Sweep, sweep
 
-__all__ = ["MissingModalityHook", "SensorIoUMetric"]
+__all__ = ["SensorIoUMetric", "Sweep", "sweep"]

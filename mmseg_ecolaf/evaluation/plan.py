@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 from ..errors import InputError
-from ..failures import Failure
-from ..models.view import Scenario
+from ..failures import Failure, Scenario
 from ..sensors.modality import Modalities
 
 MAX_SENSORS = 8

@@ -6,6 +6,7 @@ from typing import Any
 from mmseg.models import SegDataPreProcessor
 from mmseg.registry import MODELS
 
+from ..compat.private import copy_without_waiting
 from ..errors import InputError
 from ..sensors.modality import Modalities
 from ..sensors.normalize import SensorNormalizer, flipped_axes
@@ -35,7 +36,8 @@ class SensorDataPreProcessor(SegDataPreProcessor):
         super().__init__(
             size=size, size_divisor=None if size else size_divisor or 1, test_cfg=test_cfg
         )
-        self._non_blocking, self.pad_black = True, pad_black
+        copy_without_waiting(self)
+        self.pad_black = pad_black
         self.modalities = Modalities(modalities)
         self.normalize = SensorNormalizer(self.modalities)
 

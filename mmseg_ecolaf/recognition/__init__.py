@@ -5,6 +5,8 @@ MMPreTrain's registries.
 """
 
 from .. import datasets, engine, plugin, visualization  # noqa: F401
+from . import outputs  # noqa: F401
+from .base import SensorClassifier
 from .classifiers import EvidentialLateClassifier, JointClassifier
 from .evaluation import KnownAccuracy, RecognitionReportHook
 from .heads import DirichletHead, SoftmaxHead
@@ -34,6 +36,7 @@ __all__ = [
     "KnownAccuracy",
     "PackObject",
     "RecognitionReportHook",
+    "SensorClassifier",
     "SoftmaxHead",
     "StagedTrainingHook",
     "WashingtonRGBDDataset",

@@ -11,10 +11,12 @@ from torch import Tensor
 from mmpretrain.evaluation import Accuracy
 from mmpretrain.registry import HOOKS, METRICS
 
-from ..evaluation import MissingModalityHook
-from ..evaluation.tally import Prediction, Tally, auroc, ranking_histogram
-from ..models.view import Scenario
+from ..evaluation.scorer import Scorer, scorer_for
+from ..evaluation.tally import Prediction, auroc, ranking_histogram
+from ..failures import Scenario
+from ..report.hook import MissingModalityHook
 from ..report.record import Report
+from .base import SensorClassifier
 from .pictures import draw_confusion, draw_coverage
 from .washington import UNSEEN
 
@@ -44,13 +46,10 @@ class KnownAccuracy(Accuracy):
         return super().compute_metrics([r for r in results if r["gt_label"] != UNSEEN])
 
 
-@HOOKS.register_module()
-class RecognitionReportHook(MissingModalityHook):
-    """``MissingModalityHook`` for classifiers. It also draws two pictures beside the report."""
-
+class _ClassifierScorer(Scorer):
     METRIC = "accuracy"
 
-    def tally(self, scenario: Scenario, samples: Sequence[BaseDataElement]) -> None:
+    def add(self, scenario: Scenario, samples: Sequence[BaseDataElement], plain: bool) -> None:
         if not samples:
             return
         probabilities = torch.stack([sample.pred_score for sample in samples], dim=1)
@@ -66,7 +65,8 @@ class RecognitionReportHook(MissingModalityHook):
         tally.add("uncertainty", torch.bincount(unseen, uncertainty.double(), minlength=2))
         self.shapes.add(tuple(samples[0].ori_shape))
 
-    def score(self, tally: Tally) -> dict[str, Any]:
+    def scores(self, scenario: Scenario) -> dict[str, Any]:
+        tally = self.tallies[scenario]
         known, unseen = (tally.sums["uncertainty"] / tally.sums["novelty"].sum(1)).tolist()
         return {
             **tally.summary(),
@@ -75,6 +75,14 @@ class RecognitionReportHook(MissingModalityHook):
             "unseen_auroc": auroc(tally.sums["novelty"]),
             "coverage": accuracy_by_coverage(tally.sums["auroc/uncertainty"]),
         }
+
+
+scorer_for.register(SensorClassifier, _ClassifierScorer)
+
+
+@HOOKS.register_module()
+class RecognitionReportHook(MissingModalityHook):
+    """``MissingModalityHook`` that also draws ``confusion.png`` and ``coverage.png``."""
 
     def save(self, report: Report, folder: Path) -> None:
         # The plain run: all sensors, or those that `drop_modalities` leaves.

@@ -12,7 +12,7 @@ from mmpretrain.registry import HOOKS
 from ..compat.checkpoints import read_checkpoint
 from ..engine.work_dir import last_checkpoint
 from ..errors import InputError
-from ..models.sensor_model import unwrap
+from ..models.base import unwrap
 
 
 def _videos(checkpoint: Mapping[str, Any]) -> set[str]:

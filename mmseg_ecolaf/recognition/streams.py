@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from mmengine.model import BaseModule, Sequential
+from mmengine.model import BaseModule, ModuleDict, Sequential
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from mmpretrain.registry import MODELS
 
+from .. import belief
 from ..errors import InputError
-from ..models.utils.layout import fastest_layout
-from ..models.utils.weights import accept_rgb_weights, fit_backbone, repeat_channels
+from ..models.experts.base import Experts, Features, by_sensor
+from ..models.utils.inputs import fit_input, widened
+from ..models.utils.weights import without_pretrained
+from ..sensors.modality import Modalities, from_settings
 
 
 @MODELS.register_module()
@@ -47,24 +50,66 @@ class Stream(BaseModule):
 
     def __init__(self, in_channels: int, settings: StreamSettings) -> None:
         super().__init__()
-        config, self.in_channels = fit_backbone(settings.backbone, in_channels)
+        config, width = widened(settings.backbone, in_channels)
         # MMPreTrain's AlexNet takes no `init_cfg` argument.
         init_cfg = config.pop("init_cfg", None)
         self.backbone = MODELS.build(config)
         self.backbone.init_cfg = init_cfg or self.backbone.init_cfg
-        accept_rgb_weights(self.backbone, self.in_channels)
-        self.layout = fastest_layout(self.backbone)
+        fit_input(self.backbone, self.backbone, width)
         self.neck, self.channels = MODELS.build(dict(settings.neck)), settings.channels
 
     def forward(self, frames: Tensor) -> Tensor:
-        frames = repeat_channels(frames, self.in_channels)
-        feature_map = self.backbone(frames.contiguous(memory_format=self.layout))[-1]
+        feature_map = self.backbone(frames)[-1]
         if feature_map.ndim != 4 or feature_map.shape[1] != self.channels:
             raise InputError(
                 f"The backbone ends in {tuple(feature_map.shape)}, not in a map of {self.channels} "
                 "channels. Correct `stream.channels`; a transformer needs out_type='featmap'."
             )
         return feature_map
+
+
+class Streams(Experts, ModuleDict):
+    """A :class:`Stream` for each sensor."""
+
+    def __init__(
+        self, modalities: Modalities, stream: Mapping[str, Any], from_scratch: bool
+    ) -> None:
+        super().__init__()
+        stream = without_pretrained(stream) if from_scratch else stream
+        self.modalities = modalities
+        self.settings = from_settings(StreamSettings, stream, "`model.stream`")
+        by_sensor({s.name: Stream(s.channels, self.settings) for s in modalities}, into=self)
+
+    def features(self, pixels: Mapping[str, Tensor]) -> dict[str, Features]:
+        return {name: (self[name](frames),) for name, frames in pixels.items()}
+
+    def head(self, name: str) -> Any:
+        return self[name].neck
+
+
+class MassStreams(Streams):
+    """Streams that each end in K + 1 logits, as a map of one pixel."""
+
+    ignore_index = -1  # 255 may be a class
+
+    def __init__(
+        self,
+        modalities: Modalities,
+        stream: Mapping[str, Any],
+        from_scratch: bool,
+        num_classes: int,
+        eps: float,
+    ) -> None:
+        super().__init__(modalities, stream, from_scratch)
+        heads = {name: nn.Linear(self.settings.width, num_classes + 1) for name in modalities.names}
+        by_sensor({"heads": by_sensor(heads)}, into=self)
+        self.eps = eps
+
+    def logits(self, name: str, features: Features) -> Tensor:
+        return self.heads[name](self.head(name)(features[0]))[..., None, None]
+
+    def loss_by_mass(self, mass: Tensor, label: Tensor) -> dict[str, Tensor]:
+        return {"loss": belief.dsmp_nll(mass, label, eps=self.eps, ignore_index=self.ignore_index)}
 
 
 class CrossModalAttention(nn.Module):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
+from ..compat.private import editable_metainfo
 from ..datasets.base import SensorDataset
 from ..datasets.folds import keep_folds
 from ..datasets.io.index import index_folder, read_lines
@@ -119,11 +120,11 @@ class WashingtonRGBDDataset(SensorDataset, BaseDataset):
         names = {name for _, name in pairs}
         if unknown := sorted(set(self.unseen) - names):
             raise InputError(f"`unseen` names {unknown}. The classes are: {sorted(names)}.")
-        self._metainfo["classes"] = sorted(names - set(self.unseen))
+        editable_metainfo(self)["classes"] = sorted(names - set(self.unseen))
         known = [(f, name) for f, name in pairs if name not in self.unseen]
         chosen = [p for p in (pairs if self.testing else known) if (p[0] in tested) == self.testing]
         # Checkpoints carry this, so that none is tested on, or passed on with, held-out frames.
-        self._metainfo["videos"] = sorted({f"{f.instance}/{f.video}" for f, _ in chosen})
+        editable_metainfo(self)["videos"] = sorted({f"{f.instance}/{f.video}" for f, _ in chosen})
         # Its subfolders are its classes, so whole ones cannot be set aside.
         folds = self.folds and {"level": 0, **self.folds}
         kept = set(keep_folds([frame.stem for frame, _ in chosen], folds))
@@ -142,7 +143,7 @@ class WashingtonRGBDDataset(SensorDataset, BaseDataset):
                 "Set ECOLAF_DATA_ROOT to the folder that holds rgbd-dataset/."
             )
         chosen, samples, problems = self._choose(frames), [], []
-        labels = {name: index for index, name in enumerate(self._metainfo["classes"])}
+        labels = {name: index for index, name in enumerate(editable_metainfo(self)["classes"])}
         for frame, name in chosen:
             inputs = {s: [paths[frame.stem]] for s, paths in found.items() if frame.stem in paths}
             lacking = [f"{folder / frame.stem}{suffixes[s]}" for s in found if s not in inputs]

@@ -1,1 +1,1 @@
-"""``robustness.json``, and the tables and pages made from it. Nothing here imports torch."""
+"""``robustness.json``, and the tables and pages made from it. Only the hook imports torch."""

@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from ..files import save_picture
-from ..models.sensor_model import unwrap
+from ..models.base import add_request, unwrap, views_of
 from .panel import panel, seen_frames
 
 
@@ -42,8 +42,8 @@ class SensorVisualizationHook(Hook):
         self.seen = 0
 
     def before_test_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
-        if self.draw:
-            unwrap(runner.model).test_cfg["explain"] = batch_idx % self.interval == 0
+        if self.draw and batch_idx % self.interval == 0:
+            add_request(data_batch, detail="experts")
 
     def after_test_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None
@@ -53,15 +53,15 @@ class SensorVisualizationHook(Hook):
             return
         metainfo = runner.test_dataloader.dataset.metainfo
         model, visualizer = unwrap(runner.model), runner.visualizer
-        if isinstance(data_batch["data_samples"][0], list | tuple):  # TTA: show the first view
-            data_batch = {key: views[0] for key, views in data_batch.items()}
-        frames = seen_frames(model, model.data_preprocessor(data_batch, False))
+        view = views_of(data_batch)[0]
+        inputs, samples = model.data_preprocessor(view, False).values()
+        frames = seen_frames(model.test_frames(inputs, samples, view["request"]), samples)
         for count, (seen, sample) in enumerate(zip(frames, outputs, strict=True), first):
             # `sample_idx` starts again in each member of a concatenated dataset.
             index = count * runner.world_size + runner.rank
             if index >= len(runner.test_dataloader.dataset):  # the sampler's padding
                 break
-            image = panel(model.modalities, seen, sample, metainfo)
+            image = panel(model, seen, sample, metainfo)
             picture = np.asarray(image)
             name = f"{index:05d}_" + re.sub(r"[^\w.-]", "_", sample.sample_id)[-100:]
             if self.show:

@@ -1,6 +1,7 @@
 """One picture of all that a model saw and concluded."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import singledispatch
 from typing import Any
 
 import torch
@@ -8,21 +9,21 @@ from mmengine.structures import BaseDataElement
 from PIL import Image
 from torch import Tensor
 
-from ..models.sensor_model import SensorModel
-from ..models.utils.maps import restore
-from ..sensors.modality import Modalities
+from ..models.base import SensorModel
+from ..models.utils.maps import in_original_frame
+from ..sensors import Frames, Modalities
 from .sheet import Key, Tile, sheet
 from .tiles import UNLABELLED, label_tile, sensor_tile, thumbnail, unit_tile
 
 
-def seen_frames(model: SensorModel, batch: dict[str, Any]) -> list[dict[str, Tensor]]:
-    """For each sample of a preprocessed batch, thumbnails of what the experts saw."""
-    view = model.test_view(batch["inputs"], batch["data_samples"])
+def seen_frames(frames: Frames, samples: Sequence[BaseDataElement]) -> list[dict[str, Tensor]]:
+    """For each sample of a batch, thumbnails of the sensors that the model was given."""
     seen = []
-    for index, sample in enumerate(view.samples):
-        frames = {s.name: view.frames(s) for s in model.modalities if view.present(s)[index]}
+    for index, sample in enumerate(samples):
+        given = {name: x for name, x in frames.pixels.items() if frames.present[name][index]}
         meta = {key: value for key, value in sample.metainfo.items() if key != "ori_shape"}
-        seen.append({name: thumbnail(f) for name, f in restore(frames, index, meta, False).items()})
+        own = in_original_frame(given, index, meta, False)
+        seen.append({name: thumbnail(frame) for name, frame in own.items()})
     return seen
 
 
@@ -43,19 +44,20 @@ def class_keys(shown: Iterable[Tensor], metainfo: Mapping[str, Any]) -> list[Key
     return [(names[k], colours[k]) for k in found]
 
 
+@singledispatch
 def panel(
-    modalities: Modalities,
+    model: SensorModel,
     frames: Mapping[str, Tensor],
     sample: BaseDataElement,
     metainfo: Mapping[str, Any],
 ) -> Image.Image:
-    """A column for each sensor, and one for the fusion.
+    """A column for each sensor, and one for the fusion. Another kind of model registers its own.
 
     Args:
         frames: One sample's entry of :func:`seen_frames`.
         metainfo: The ``classes`` and their ``palette``.
     """
-    shown: list[Tensor] = []
+    modalities, shown = model.modalities, list[Tensor]()
 
     def small(name: str) -> Tensor:
         return thumbnail(sample.get(name).data)
@@ -74,9 +76,6 @@ def panel(
         return [tile(f"{name}: {what}", p) if name in frames else ("", None) for name, p in pairs]
 
     rows = [sensor_row(modalities, frames)]
-    if "pred_label" in sample:  # a classifier's
-        name, doubt = metainfo["classes"][int(sample.pred_label)], float(sample.uncertainty)
-        return sheet(rows, [(f"{name}, uncertainty {doubt:.2f}", (255, 255, 255))])
     if "gt_sem_seg" in sample:
         rows[0].append(labelled("ground truth", small("gt_sem_seg")[0]))
     fused = labelled("fused prediction", small("pred_sem_seg")[0])

@@ -1,6 +1,7 @@
 """Fitting the calibrator on frames that the experts have not trained on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil
 from random import Random
 from typing import Any
@@ -16,9 +17,12 @@ from torch.nn.functional import interpolate
 from mmseg.registry import HOOKS
 
 from ...errors import InputError
-from ...models.segmentors.ecolaf import ECoLaF
-from ...models.sensor_model import unwrap
-from ...models.view import View, unpadded
+from ...models.base import unwrap
+from ...models.robust.calibrator import Calibrator
+from ...models.robust.gates import GateCheck
+from ...models.staged import StagedModel
+from ...models.utils.cache import Cache
+from ...sensors.frames import Frames, unpadded
 from ...sensors.modality import IGNORE
 
 _PATCH = 64  # of the masses' pixels; bounds the memory at any image size
@@ -41,35 +45,65 @@ def _span(length: int, size: int, random: Random) -> tuple[int, int]:
     return start, min(start + size, length)
 
 
-def _examples(model: ECoLaF, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
+def calibrator_of(runner: Runner) -> Calibrator | None:
+    read_out = getattr(unwrap(runner.model), "read_out", None)
+    return read_out if isinstance(read_out, Calibrator) else None
+
+
+def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
     """Patches of mass, conflict, trust and label.
 
     They come with all sensors, with any subset, without each sensor, and from corrupted frames.
     """
     data = model.data_preprocessor(batch, False)
     inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
-    view = View(inputs, samples, model.modalities)
-    crop = model.test_cfg["crop_size"] if model.test_cfg["mode"] == "slide" else inputs.shape[2:]
-    rows, columns = (_span(n, size, random) for n, size in zip(inputs.shape[2:], crop, strict=True))
-    opinions = model.opinions(view, (rows, columns))
-    labels = torch.stack([_labels_like(sample, inputs.shape[2:]) for sample in samples])
+    size = inputs.shape[2:]
+    crop = model.test_cfg["crop_size"] if model.test_cfg["mode"] == "slide" else size
+    rows, columns = (_span(n, side, random) for n, side in zip(size, crop, strict=True))
+    frames = Frames.split(inputs, samples, model.modalities).crop((rows, columns))
+    labels = torch.stack([_labels_like(sample, size) for sample in samples])
     labels = labels[..., slice(*rows), slice(*columns)]
-    recorded = inputs.new_tensor([view.recorded(sensor) for sensor in model.modalities]).T
     alive = random.randint(1, max(sensors - 1, 1))
     subsets = inputs.new_tensor([random.sample(range(sensors), sensors) for _ in samples]) < alive
-    # Each frame loses each sensor in turn, or hard frames would be blamed on the sensor they lost.
+    # Every frame loses each sensor in turn. If only some did, the calibrator would put the errors
+    # of a hard frame down to the sensor that it happened to lose.
     losses = 1 - torch.eye(sensors, device=inputs.device) if sensors > 1 else ()
-    cases = [(opinions, recorded * kept) for kept in (1, subsets, *losses)]
-    if model.repairers is not None:
-        frames = [model.corrupt(sensor, view.frames(sensor))[0] for sensor in model.modalities]
-        damaged = View(torch.cat(frames, dim=1), samples, model.modalities)
-        cases.append((model.opinions(damaged, (rows, columns)), recorded))
-    for given, presence in cases:
-        fusion, _, trust = model.fuse(given, presence)
-        label = interpolate(labels, trust.shape[2:], mode="nearest-exact")
-        patch = (..., *(slice(*_span(n, _PATCH, random)) for n in trust.shape[2:]))
-        for example in zip(fusion.mass, fusion.conflict, trust, label, strict=True):
-            yield [tensor[patch].clone() for tensor in example]
+    cases = [(frames, [1, subsets, *losses])]
+    if isinstance(model.check, GateCheck) and model.check.repairers:
+        cases.append((model.check.corrupt.all_sensors(frames, model.modalities), [1]))
+    for given, survivors in cases:
+        checked, trust = model.check(given, Cache())
+        logits = model.experts(checked.wanted)
+        for kept in survivors:
+            fewer = replace(trust, weights=trust.weights * kept)
+            fused = model.fusion(logits, fewer, model.experts.align_corners)
+            label = interpolate(labels, fused.mass.shape[2:], mode="nearest-exact")
+            patch = (..., *(slice(*_span(n, _PATCH, random)) for n in label.shape[2:]))
+            for example in zip(fused.mass, fused.conflict, fused.trust, label, strict=True):
+                yield [tensor[patch].clone() for tensor in example]
+
+
+def fit_calibrator(
+    calibrator: Calibrator, columns: list[Tensor], random: Random, steps: int
+) -> None:
+    """``columns`` holds the examples' masses, conflicts, trusts and labels."""
+    calibrator.reset()
+    parameters = list(calibrator.parameters())
+    for parameter in parameters:
+        broadcast(parameter.data)
+    calibrator.requires_grad_(True)
+    optimizer = torch.optim.Adam(parameters, lr=0.02)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for _ in range(steps):
+        chosen = random.choices(range(len(columns[0])), k=_BATCH)
+        mass, conflict, trust, label = (column[chosen] for column in columns)
+        calibrator.loss(mass, conflict, trust, label[:, 0].long(), IGNORE).backward()
+        for parameter in parameters:
+            all_reduce(parameter.grad, "mean")
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    calibrator.requires_grad_(False)
 
 
 @HOOKS.register_module()
@@ -90,7 +124,7 @@ class CalibrationHook(Hook):
         self.frames, self.steps = frames, steps
 
     def before_train(self, runner: Runner) -> None:
-        if getattr(unwrap(runner.model), "calibrator", None) is not None and not runner.val_loop:
+        if calibrator_of(runner) is not None and not runner.val_loop:
             raise InputError("The calibrator needs a val_dataloader. Or set model.calibrate=False.")
 
     def after_train_epoch(self, runner: Runner) -> None:
@@ -100,7 +134,7 @@ class CalibrationHook(Hook):
         self._calibrate_if_due(runner, False, runner.iter + 1, runner.max_iters)
 
     def _calibrate_if_due(self, runner: Runner, by_epoch: bool, done: int, total: int) -> None:
-        if getattr(unwrap(runner.model), "calibrator", None) is None:
+        if calibrator_of(runner) is None:
             return
         savers = [
             h for h in runner.hooks if isinstance(h, CheckpointHook) and h.by_epoch == by_epoch
@@ -133,24 +167,5 @@ class CalibrationHook(Hook):
         columns = [
             torch.stack([t[:, :height, :width] for t in c]) for c in zip(*examples, strict=True)
         ]
-        self._fit(model.calibrator, columns, random, steps)
+        fit_calibrator(model.read_out, columns, random, steps)
         runner.logger.info(f"Calibrated on {len(examples)} patches of the validation split.")
-
-    def _fit(self, calibrator: Any, columns: list[Tensor], random: Random, steps: int) -> None:
-        calibrator.reset()
-        parameters = list(calibrator.parameters())
-        for parameter in parameters:
-            broadcast(parameter.data)
-        calibrator.requires_grad_(True)
-        optimizer = torch.optim.Adam(parameters, lr=0.02)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-        for _ in range(steps):
-            chosen = random.choices(range(len(columns[0])), k=_BATCH)
-            mass, conflict, trust, label = (column[chosen] for column in columns)
-            calibrator.loss(mass, conflict, trust, label[:, 0].long(), IGNORE).backward()
-            for parameter in parameters:
-                all_reduce(parameter.grad, "mean")
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
-        calibrator.requires_grad_(False)

@@ -20,7 +20,7 @@ from ...datasets.base import entries, members
 from ...datasets.survey import fingerprint, measure_units
 from ...errors import InputError
 from ...files import atomic_path
-from ...models.sensor_model import unwrap
+from ...models.base import unwrap
 from ...sensors.units import parse_units
 from .. import description
 from ..work_dir import POINTER, last_checkpoint, set_aside

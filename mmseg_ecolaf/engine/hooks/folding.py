@@ -18,12 +18,17 @@ class FoldBatchNormHook(Hook):
 
     priority = "LOWEST"  # after `EMAHook` has swapped its weights in
 
-    def _before_epoch(self, runner: Runner, mode: str = "train") -> None:
-        if mode != "train":
-            half = getattr(runner, f"{mode}_loop").fp16
-            dtype = torch.get_autocast_dtype(get_device()) if half else None
-            self._undo = fold_batch_norm(runner.model, dtype)
+    def _fold(self, runner: Runner, half: bool) -> None:
+        dtype = torch.get_autocast_dtype(get_device()) if half else None
+        self._undo = fold_batch_norm(runner.model, dtype)
 
-    def _after_epoch(self, runner: Runner, mode: str = "train", **_: Any) -> None:
-        if mode != "train":
-            self._undo()
+    def before_val_epoch(self, runner: Runner) -> None:
+        self._fold(runner, runner.val_loop.fp16)
+
+    def before_test_epoch(self, runner: Runner) -> None:
+        self._fold(runner, runner.test_loop.fp16)
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        self._undo()
+
+    after_test_epoch = after_val_epoch

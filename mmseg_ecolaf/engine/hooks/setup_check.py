@@ -14,13 +14,14 @@ from ...compat.runner import is_resuming, is_training, loaded_from
 from ...datasets.base import entries, members
 from ...datasets.survey import check_recorded
 from ...errors import InputError
-from ...models.sensor_model import SAME_CONFIG, unwrap
+from ...models.base import unwrap
+from ...models.utils.audit import ADDABLE, SAME_CONFIG
 from ...models.utils.weights import has_pretrained
 from ...sensors.modality import Modalities
 from ...sensors.units import parse_units
 from ..description import as_data, description_of
 from ..leaks import check_leaks
-from .calibration import CalibrationHook
+from .calibration import CalibrationHook, calibrator_of
 from .optimization import OptimizationHook
 
 # Settings that change what a network computes, but not the shape of any weight; with defaults.
@@ -63,7 +64,7 @@ class SetupCheckHook(Hook):
         if not is_training(runner):
             return
         wanted: list[type[Hook]] = [OptimizationHook]
-        if getattr(unwrap(runner.model), "calibrator", None) is not None:
+        if calibrator_of(runner) is not None:
             wanted.append(CalibrationHook)
         for kind in wanted:
             if not any(isinstance(hook, kind) for hook in runner.hooks):
@@ -72,6 +73,13 @@ class SetupCheckHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         name, model = loaded_from(runner) or "The checkpoint", unwrap(runner.model)
         self.loaded, self.stored = True, description_of(checkpoint, name) or {}
+        if is_training(runner) and not is_resuming(runner):
+            # Training may add gates and a calibrator, which then start from their initial weights.
+            weights = checkpoint.get("state_dict", checkpoint)
+            model.upgrade(weights)
+            for key, value in model.state_dict().items():
+                if key.startswith(ADDABLE):
+                    weights.setdefault(key, value)
         if not self.stored:
             return
         trained = Modalities(self.stored["model"]["modalities"])

@@ -1,7 +1,7 @@
 """A stock decode head with one more output, for Ω."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -38,6 +38,15 @@ def with_default_losses(head: Mapping[str, Any]) -> dict[str, Any]:
         if loss["type"] == "CrossEntropyLoss":
             loss.setdefault("avg_non_ignore", True)
     return config
+
+
+def stock_head(head: Mapping[str, Any]) -> Mapping[str, Any]:
+    return head["head"] if head["type"] == "EvidentialHead" else head
+
+
+def evidential(eps: float) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    """The function that makes a stock head's config evidential."""
+    return lambda head: {"type": "EvidentialHead", "head": stock_head(head), "eps": eps}
 
 
 def _check_protocol(name: Any) -> None:
@@ -90,9 +99,13 @@ class EvidentialHead(BaseModule):
             weight = None if weight is None else torch.tensor(weight, dtype=torch.float32)
             self.register_buffer(f"class_weight_{index}", weight, persistent=False)
 
+    def logits(self, features: Sequence[Tensor]) -> Tensor:
+        """The stock head's output, with Ω last."""
+        return self.head(features).contiguous()
+
     def mass(self, features: Sequence[Tensor]) -> Tensor:
         """``(N, K+1, h, w)`` in float32, at the head's own resolution."""
-        return belief.from_logits(self.head(features).contiguous())
+        return belief.from_logits(self.logits(features))
 
     def log_probabilities(self, mass: Tensor, size: Sequence[int]) -> Tensor:
         probabilities = belief.dsmp(upsample(mass, size, self.align_corners), self.eps)

@@ -1,12 +1,14 @@
-"""The last step of the robust recipe: honest probabilities, and an Ω that means something."""
+"""The robust recipe's read-out: calibrated probabilities, and an Ω that predicts errors."""
 
 import torch
-from mmengine.model import BaseModule
+from mmengine.registry import MODELS
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, nll_loss
 
 from ... import belief
 from ...belief.loss import PROBABILITY_FLOOR
+from ..fusion.base import Fused
+from ..fusion.read_out import ReadOut
 
 _REACH = 10  # of the masses' pixels
 
@@ -18,16 +20,21 @@ def _surroundings(values: Tensor) -> Tensor:
     return avg_pool2d(rows, (side, 1), 1, (_REACH, 0), count_include_pad=False)
 
 
-class Calibrator(BaseModule):
+@MODELS.register_module()
+class Calibrator(ReadOut):
     """Tempers the fused classes, and discounts them by the chance that the label is right.
 
     m(Ω) then estimates the chance of a wrong label. A network is too sure of the frames that it
     trained on, so ``CalibrationHook`` fits these few weights on others; the optimiser skips them.
+    ``model.calibrate=True`` builds it.
+
+    Args:
+        sensors: How many there are. The model passes that on.
+        eps: ε of DSmP, likewise.
     """
 
     def __init__(self, sensors: int, eps: float) -> None:
-        super().__init__()
-        self.eps = eps
+        super().__init__(sensors, eps)
         # Linear, because a hidden layer overfits the few frames that can be set aside.
         self.sharpness, self.judge = nn.Conv2d(sensors + 2, 1, 1), nn.Conv2d(sensors + 4, 1, 1)
         self.requires_grad_(False)
@@ -45,11 +52,12 @@ class Calibrator(BaseModule):
         votes = trust.sum(1, keepdim=True).clamp_min(1)
         disagreement = (conflict * trust).sum(1, keepdim=True) / votes
         partial = (trust * (1 - trust)).sum(1, keepdim=True)  # a discount flattens the classes
+        # The factors bring both to a range of about 0 to 1, like trust.
         clues = torch.cat([trust, 5 * disagreement, 4 * partial], dim=1)
         logits = (belief.dsmp(mass, self.eps) + PROBABILITY_FLOOR).log()
         probabilities = (logits * self.sharpness(clues).exp()).softmax(dim=1)
         top = probabilities.detach().amax(1, keepdim=True)
-        # A sure pixel amid doubt is wrong more often than one amid certainty.
+        # A confident pixel is wrong more often when its neighbours are not confident.
         sureness = torch.cat([top, _surroundings(top)], dim=1).logit(1e-6)
         right = sureness[:, :1] + self.judge(torch.cat([clues, sureness], dim=1))
         return probabilities, right, 1 - (1 - trust).prod(1, keepdim=True)
@@ -59,10 +67,9 @@ class Calibrator(BaseModule):
         bayesian = torch.cat([probabilities, torch.zeros_like(reliability)], dim=1)
         return belief.discount(bayesian, reliability)
 
-    def forward(self, mass: Tensor, conflict: Tensor, trust: Tensor) -> Tensor:
-        """The calibrated mass ``(N, K+1, h, w)``, given ``conflict``, ``trust (N, M, h, w)``."""
-        with torch.autocast(trust.device.type, enabled=False):
-            probabilities, right, working = self._assess(mass, conflict, trust)
+    def final_mass(self, fused: Fused) -> Tensor:
+        with torch.autocast(fused.mass.device.type, enabled=False):
+            probabilities, right, working = self._assess(fused.mass, fused.conflict, fused.trust)
         return self._mass(probabilities, right.sigmoid() * working)
 
     def loss(

@@ -1,23 +1,16 @@
 """Per-pixel sensor health, learnt from a sensor's own frames."""
 
-from collections.abc import Sequence
-from random import Random
-
 import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d
 
-from ...failures import Failure, FailureContext
-from ...sensors.modality import Modality
-
-TRAINING_FAILURES = (
-    "zeroed", "black", "saturated", "noise", "noise:0.4", "noise:5", "low_resolution",
-)  # fmt: skip
-
 # Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
 _LEAST_HEALTH = 1e-3
 CELL = 8
+# A sensor with this share of the healthiest one's mean health keeps its trust. Below it, trust
+# falls with this power: to a tenth, for a frame that is half gone.
+_HEALTHY_ENOUGH, _STEEPNESS = 0.9, 4
 
 
 def health_from(logits: Tensor) -> Tensor:
@@ -34,52 +27,8 @@ def trust_from(health: Tensor) -> Tensor:
     An expert sees the whole frame, so a failed part also spoils its opinion of the rest.
     """
     share = health.mean((2, 3), keepdim=True)
-    enough = 0.9 * share.amax(1, keepdim=True).clamp_min(_LEAST_HEALTH)
-    return health * (share / enough).clamp_max(1) ** 4
-
-
-class Corrupter:
-    """Fails whole frames, or a rectangle of them, at random, and sometimes in two ways at once.
-
-    Args:
-        failures: Each is drawn at 0.7 to 2 times its severity, as far as it allows.
-        prob: The share of frames that fail.
-    """
-
-    def __init__(self, failures: Sequence[str] = TRAINING_FAILURES, prob: float = 0.5) -> None:
-        self.failures, self.prob = [Failure.parse(text) for text in failures], prob
-
-    def _draw(self, random: Random) -> Failure:
-        failure = random.choice(self.failures)
-        if failure.mode.levels:
-            return failure
-        severity = failure.severity * random.uniform(0.7, 2)
-        return Failure(failure.name, min(severity, failure.mode.highest))
-
-    @staticmethod
-    def _span(length: int, random: Random) -> slice:
-        size = round(length * random.uniform(0.3, 1.3))
-        start = random.randint(-size // 2, length - size // 2)
-        return slice(max(start, 0), start + size)
-
-    @torch.compiler.disable
-    @torch.no_grad()
-    def __call__(self, sensor: Modality, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The corrupted ``(N, C, H, W)`` frames, and ``(N, 1, H, W)`` that is 1 where intact."""
-        random = Random(int(torch.randint(2**62, ())))  # follows the runner's seed
-        corrupted, intact = frames.clone(), torch.ones_like(frames[:, :1])
-        for index, frame in enumerate(frames):
-            if random.random() < self.prob:
-                failed = frame
-                # A dead sensor may still be noisy, and must not pass for one that can be mended.
-                for _ in range(1 + (random.random() < 0.3)):
-                    context = FailureContext(sensor, str(random.random()))
-                    failed = self._draw(random).apply(failed, context)
-                partial = random.random() < 0.4
-                spans = [self._span(n, random) if partial else slice(None) for n in frame.shape[1:]]
-                corrupted[index, :, spans[0], spans[1]] = failed[:, spans[0], spans[1]]
-                intact[index, :, spans[0], spans[1]] = 0
-        return corrupted, intact
+    enough = _HEALTHY_ENOUGH * share.amax(1, keepdim=True).clamp_min(_LEAST_HEALTH)
+    return health * (share / enough).clamp_max(1) ** _STEEPNESS
 
 
 class _Texture(nn.Module):

@@ -10,8 +10,8 @@ from .health import CELL, HealthGate
 
 # A frame whose mean health is above this is left alone.
 _DAMAGED = 0.95
-# A repair that is rated below this has found nothing.
-_WORTHLESS = 0.1
+# A repair that is rated below this has recovered nothing.
+_NOTHING = 0.1
 
 
 def _cropped(tensor: Tensor, like: Tensor) -> Tensor:
@@ -65,10 +65,10 @@ class Repairer(BaseModule):
         return estimate, self.critic(torch.cat([frames, estimate.detach()], dim=1))
 
     def forward(self, frames: Tensor, health: Tensor) -> tuple[Tensor, Tensor]:
-        """The frames with their failed parts mended, and each repair's worth ``(N, 1, 1, 1)``.
+        """The frames with their failed parts mended, and the share recovered ``(N, 1, 1, 1)``.
 
         Args:
-            health: ``(N, 1, h, w)``. A healthy frame comes back unchanged, with a worth of 0.
+            health: ``(N, 1, h, w)``. A healthy frame comes back unchanged, with a share of 0.
         """
         damaged = health.mean((2, 3), keepdim=True) < _DAMAGED
         # Only a shortcut: an exported graph, which cannot take it, gives the same result.
@@ -76,20 +76,21 @@ class Repairer(BaseModule):
             return frames, torch.zeros_like(damaged, dtype=health.dtype)
         estimate, logits = self._estimate(frames)
         failed = (1 - health) * damaged
-        worth = (_frame_mean(logits.sigmoid(), failed) - _WORTHLESS) / (1 - _WORTHLESS)
-        return frames.lerp(estimate, upsample(failed, frames.shape[2:])), worth.clamp_min(0)
+        share = (_frame_mean(logits.sigmoid(), failed) - _NOTHING) / (1 - _NOTHING)
+        return frames.lerp(estimate, upsample(failed, frames.shape[2:])), share.clamp_min(0)
 
     def loss(self, frames: Tensor, corrupted: Tensor, intact: Tensor, counted: Tensor) -> Tensor:
         """``intact`` is 0 where corrupted, and ``counted`` 0 on padding: ``(N, 1, H, W)`` each."""
         pixels = counted.sum((2, 3), keepdim=True).clamp_min(1)
         centred = frames - (frames * counted).sum((2, 3), keepdim=True) / pixels
         variance = _frame_mean(centred.square(), counted).clamp_min(1e-6)
-        # For the same cost, a part of every frame teaches more than a few whole ones.
+        # Training on the middle of each frame costs a quarter, and still sees every failure.
         frames, corrupted, failed = map(_middle, (frames, corrupted, (1 - intact) * counted))
         estimate, logits = self._estimate(corrupted)
         error, cells = estimate - frames, avg_pool2d(failed, CELL)
 
-        # Asked to guess at dead frames too, the network learns to distrust every frame.
+        # Train only on frames that still hold a signal. With blank inputs among them, the network
+        # learns to ignore its input and blurs every frame.
         drift = _frame_mean(avg_pool2d(corrupted - frames, CELL).square(), cells)
         mending = _frame_mean(error.abs(), failed) * (drift < variance / 2)
         explained = (1 - _frame_mean(error.detach().square(), failed) / variance).clamp_min(0)

@@ -1,33 +1,67 @@
-"""Whole and sliding inference for segmentors that return several maps."""
+"""The base class of every segmentor: whole and sliding inference, with several maps."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from mmengine.config import Config
+from mmengine.structures import PixelData
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from mmseg.models import BaseSegmentor, EncoderDecoder
+from mmseg.models import BaseSegmentor
 from mmseg.structures import SegDataSample
 
+from ...belief.mass import widen
 from ...errors import InputError
 from ...pipelines import inference_pipeline
-from ...sensors.modality import Modalities
-from ..experts.network import Expert
-from ..sensor_model import SAME_CONFIG, SensorModel, check_finite
-from ..utils import maps
-from ..utils.maps import Maps
-from ..view import View, Window
+from ...sensors import Frames, Modalities
+from ...sensors.modality import IGNORE
+from ..base import Request, Samples, SensorModel, check_finite
+from ..decode_heads.evidential import stack_labels
+from ..utils.audit import SAME_CONFIG
+from ..utils.maps import Maps, in_original_frame, slide, store, upsample
 
 
-class SensorSegmentor(SensorModel, EncoderDecoder):
-    """An ``EncoderDecoder`` whose networks are held by subclasses, and which predicts maps."""
+def softmax_at(logits: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    return upsample(widen(logits).contiguous(), size, align_corners).softmax(dim=1)
 
-    OPTIONAL_PARTS: tuple[str, ...] = ("auxiliary_head",)
+
+def labelled_where(present: Sequence[bool], samples: Samples) -> list[SegDataSample]:
+    """The batch's samples, with every label ignored in those that lack a sensor."""
+
+    def unlabelled(sample: SegDataSample) -> SegDataSample:
+        ignored = torch.full_like(sample.gt_sem_seg.data, IGNORE)
+        return SegDataSample(gt_sem_seg=PixelData(data=ignored))
+
+    return [s if has else unlabelled(s) for s, has in zip(samples, present, strict=True)]
+
+
+class SensorSegmentor(SensorModel, BaseSegmentor):
+    """Subclass this, and a model gets the robustness table, panels, ``predict`` and export.
+
+    Implement :meth:`logits`. For other losses or more maps, override :meth:`frame_losses` and
+    :meth:`maps` instead.
+
+    Args:
+        modalities: The sensors, as handed to the dataset.
+        num_classes: K.
+        data_preprocessor: The settings of ``SensorDataPreProcessor``.
+        train_cfg: As in MMSeg.
+        test_cfg: ``mode``, ``crop_size`` and ``stride`` as in MMSeg; ``drop_modalities``,
+            ``failure`` and ``failure_seed``.
+        pretrained: Must be None. Give the backbone an ``init_cfg``.
+        init_cfg: As in MMSeg.
+    """
+
+    LABEL_FIELDS = ("pred_sem_seg", "gt_sem_seg")
+    ANSWER_FORMAT, ANY_SIZE = "png", True
+    align_corners = False
 
     def __init__(
         self,
         modalities: Sequence[Mapping[str, Any]],
+        num_classes: int,
         data_preprocessor: Mapping[str, Any] | None = None,
         train_cfg: Mapping[str, Any] | None = None,
         test_cfg: Mapping[str, Any] | None = None,
@@ -40,19 +74,72 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
                 "backbone=dict(init_cfg=dict(type='Pretrained', checkpoint=...))."
             )
         preprocessor = {"type": "SensorDataPreProcessor", **(data_preprocessor or {})}
-        # EncoderDecoder's own constructor would build a single network.
-        BaseSegmentor.__init__(self, {**preprocessor, "modalities": modalities}, init_cfg)
-        self.modalities = Modalities(modalities)
-        self.train_cfg = train_cfg
+        super().__init__({**preprocessor, "modalities": modalities}, init_cfg)
+        self.modalities, self.train_cfg = Modalities(modalities), train_cfg
+        self.num_classes = self.out_channels = num_classes
         self._configure_test({"mode": "whole", **(test_cfg or {})}, "mode", "crop_size", "stride")
         sliding = self.test_cfg["mode"] == "slide" and {"crop_size", "stride"} <= set(self.test_cfg)
         if self.test_cfg["mode"] != "whole" and not sliding:
             raise InputError("test_cfg.mode is 'whole', or 'slide' with `crop_size` and `stride`.")
 
-    def _adopt(self, expert: Expert) -> None:
-        """Take on the attributes that stock code reads from a segmentor."""
-        self.num_classes = self.out_channels = expert.num_classes
-        self.align_corners = expert.align_corners
+    def logits(self, frames: Frames) -> Tensor:
+        """Class logits ``(N, K, h, w)``, at any resolution."""
+        return self.maps(frames, Request())["probabilities"].log()
+
+    def maps(self, frames: Frames, request: Request) -> Maps:
+        if type(self).logits is SensorSegmentor.logits:
+            raise NotImplementedError(f"{type(self).__name__} must implement `logits` or `maps`.")
+        return {"probabilities": softmax_at(self.logits(frames), frames.size, self.align_corners)}
+
+    def frame_losses(self, frames: Frames, samples: Samples) -> dict[str, Tensor]:
+        """The losses of a training batch. By default, the cross-entropy of :meth:`logits`."""
+        label = stack_labels(samples)
+        logits = upsample(widen(self.logits(frames)), label.shape[1:], self.align_corners)
+        total = cross_entropy(logits, label, ignore_index=IGNORE, reduction="sum")
+        return {"loss_ce": total / (label != IGNORE).sum().clamp_min(1)}
+
+    def _full_maps(self, frames: Frames, request: Request) -> Maps:
+        if self.test_cfg["mode"] == "whole":
+            return self.maps(frames, request)
+        crop, stride = self.test_cfg["crop_size"], self.test_cfg["stride"]
+        return slide(lambda part: self.maps(frames.crop(part), request), frames.size, crop, stride)
+
+    def predict_frames(self, frames: Frames, samples: Samples, request: Request) -> list[Any]:
+        maps = self._full_maps(frames, request)
+        check_finite(maps, samples)
+        for index, sample in enumerate(samples):
+            own = in_original_frame(maps, index, sample.metainfo, self.align_corners)
+            store(sample, own, logits=request.detail != "scores")
+        return list(samples)
+
+    # MMSeg's interface, on the stacked channels.
+
+    def _split(self, inputs: Tensor, samples: Samples | None = None) -> Frames:
+        return Frames.split(inputs, samples or [{}] * len(inputs), self.modalities)
+
+    def loss(self, inputs: Tensor, data_samples: Samples) -> dict[str, Tensor]:
+        return self.frame_losses(self._split(inputs, data_samples), data_samples)
+
+    def predict(
+        self, inputs: Tensor, data_samples: Samples | None = None, request: Request | None = None
+    ) -> list[SegDataSample]:
+        samples, request = data_samples or [SegDataSample() for _ in inputs], request or Request()
+        return self.predict_frames(self.test_frames(inputs, samples, request), samples, request)
+
+    def extract_feat(self, inputs: Tensor) -> list[Tensor]:
+        """The model's feature maps. By default, only its logits."""
+        return [self.logits(self._split(inputs))]
+
+    def encode_decode(self, inputs: Tensor, batch_img_metas: list[dict[str, Any]]) -> Tensor:
+        """Log probabilities at the input's size."""
+        samples, request = [SegDataSample(metainfo=meta) for meta in batch_img_metas], Request()
+        frames = self.test_frames(inputs, samples, request)
+        return self._full_maps(frames, request)["probabilities"].log()
+
+    inference = encode_decode
+
+    def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
+        return self.encode_decode(inputs, [{} for _ in range(len(inputs))])
 
     @property
     def cfg(self) -> Config:
@@ -70,38 +157,3 @@ class SensorSegmentor(SensorModel, EncoderDecoder):
                 step["units"] = stored["units"]
         config.test_pipeline = [{"type": "SensorPaths"}, *pipeline]
         self._cfg = config
-
-    @abstractmethod
-    def window_maps(self, view: View, window: Window) -> Maps:
-        """The maps of one window, at the window's size."""
-
-    def view_maps(self, view: View) -> Maps:
-        settings = self.test_cfg
-        if settings["mode"] == "whole":
-            return self.window_maps(view, view.whole)
-        return maps.slide(
-            lambda window: self.window_maps(view, window),
-            view.inputs.shape[2:],
-            settings["crop_size"],
-            settings["stride"],
-        )
-
-    def predict(
-        self, inputs: Tensor, data_samples: list[SegDataSample] | None = None
-    ) -> list[SegDataSample]:
-        samples = data_samples or [SegDataSample() for _ in inputs]
-        batch = self.view_maps(self.test_view(inputs, samples))
-        check_finite(batch, samples)
-        for index, sample in enumerate(samples):
-            own = maps.restore(batch, index, sample.metainfo, self.align_corners)
-            maps.store(sample, own, logits=not self.replaying)
-        return samples
-
-    def inference(self, inputs: Tensor, batch_img_metas: list[dict[str, Any]]) -> Tensor:
-        samples = [SegDataSample(metainfo=meta) for meta in batch_img_metas]
-        return self.view_maps(self.test_view(inputs, samples))["probabilities"].log()
-
-    encode_decode = inference
-
-    def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
-        return self.inference(inputs, [{} for _ in inputs])

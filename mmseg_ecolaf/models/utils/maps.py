@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from mmengine.structures import PixelData
+from mmengine.structures import BaseDataElement, PixelData
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -12,8 +12,8 @@ from mmseg.structures import SegDataSample
 
 from ...belief.loss import PROBABILITY_FLOOR
 from ...errors import InputError
+from ...sensors.frames import Window, unpadded
 from ...sensors.normalize import flipped_axes
-from ..view import Window, unpadded
 
 # Each is (N, C, H, W), and can be averaged. "probabilities" is always there.
 Maps = dict[str, Tensor]
@@ -60,15 +60,15 @@ def slide(
     return {name: total.div_(count) for name, total in sums.items()}
 
 
-def restore(maps: Maps, index: int, meta: Mapping[str, Any], align_corners: bool) -> Maps:
+def in_original_frame(maps: Maps, index: int, meta: Mapping[str, Any], align_corners: bool) -> Maps:
     """One sample's maps ``(C, H, W)``, with the padding, flip and resize undone."""
-    restored = {}
+    undone = {}
     for name, value in maps.items():
         value = value[index : index + 1][unpadded(meta, value.shape)]
         if axes := flipped_axes(meta):
             value = value.flip(axes)
-        restored[name] = upsample(value, meta.get("ori_shape", value.shape[2:]), align_corners)[0]
-    return restored
+        undone[name] = upsample(value, meta.get("ori_shape", value.shape[2:]), align_corners)[0]
+    return undone
 
 
 def store(sample: SegDataSample, maps: Maps, logits: bool = True) -> SegDataSample:
@@ -82,6 +82,7 @@ def store(sample: SegDataSample, maps: Maps, logits: bool = True) -> SegDataSamp
     return sample
 
 
-def stored(sample: SegDataSample) -> Maps:
-    """The inverse of :func:`store`."""
-    return {name: sample.get(name).data for name in NAMES if name in sample}
+def stored(sample: BaseDataElement) -> Maps:
+    """The maps of a predicted sample: ``(C, H, W)`` each, or ``(C,)`` for a classifier."""
+    fields = {name: sample.get(name) for name in NAMES if name in sample}
+    return {name: v if isinstance(v, Tensor) else v.data for name, v in fields.items()}

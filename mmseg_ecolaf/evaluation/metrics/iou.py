@@ -12,9 +12,9 @@ from torch import Tensor
 from mmseg.evaluation import IoUMetric
 from mmseg.registry import METRICS
 
-from ..errors import InputError
-from ..files import QUICK, ResultFolder
-from .tally import confusion_matrix
+from ...errors import InputError
+from ...files import ResultFolder, picture_bytes
+from ..tally import confusion_matrix
 
 
 def label_image(labels: np.ndarray, reduce_zero_label: bool) -> Image.Image:
@@ -58,8 +58,8 @@ class SensorIoUMetric(IoUMetric):
                 "test one dataset at a time."
             )
         labels = predicted.cpu().numpy().reshape(predicted.shape[-2:])
-        with self.folder.writing(path) as scratch:
-            label_image(labels, sample.get("reduce_zero_label", False)).save(scratch, **QUICK)
+        picture = label_image(labels, sample.get("reduce_zero_label", False))
+        self.folder.write(path, picture_bytes(picture, "png"))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         totals = torch.tensor(results, dtype=torch.float64).sum(0)

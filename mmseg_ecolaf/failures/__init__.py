@@ -1,0 +1,15 @@
+"""The ways in which a sensor fails."""
+
+from . import builtin  # noqa: F401
+from .corrupter import Corrupter
+from .modes import Failure, FailureContext, register_failure
+from .scenario import FailureInjector, Scenario
+
+__all__ = [
+    "Corrupter",
+    "Failure",
+    "FailureContext",
+    "FailureInjector",
+    "Scenario",
+    "register_failure",
+]

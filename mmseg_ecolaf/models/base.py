@@ -1,0 +1,146 @@
+"""What every multi-sensor model shares, whether it segments or classifies."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import torch
+from mmengine.config import ConfigDict
+from mmengine.model import BaseModel
+from mmengine.structures import BaseDataElement
+from torch import Tensor
+
+from ..errors import InputError
+from ..failures import FailureInjector, Scenario
+from ..sensors import Frames, Modalities
+from .utils.audit import check_keys, upgrade_keys
+from .utils.cache import Cache
+from .utils.maps import Maps
+from .utils.weights import auditing_pretrained
+
+Samples = Sequence[BaseDataElement]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of one prediction. A batch may carry them, as its ``request`` entry.
+
+    Args:
+        detail: ``scores`` is only what the scores read. ``maps`` has every map. ``experts`` adds
+            each sensor's own probabilities.
+        cache: Where the networks' answers are kept, if they may be needed again.
+        other_frames: For each sample, a frame of another scene, for the failure ``frozen``.
+    """
+
+    detail: Literal["scores", "maps", "experts"] = "maps"
+    cache: Cache = field(default_factory=Cache)
+    other_frames: Sequence[Tensor] | None = None
+
+
+def has_views(batch: Mapping[str, Any]) -> bool:
+    """Under test-time augmentation, each entry of a batch is a list with an item for each view."""
+    return not isinstance(batch["data_samples"][0], BaseDataElement)
+
+
+def views_of(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
+    if not has_views(batch):
+        return [dict(batch)]
+    return [dict(zip(batch, view, strict=True)) for view in zip(*batch.values(), strict=True)]
+
+
+def add_request(batch: dict[str, Any], **options: Any) -> None:
+    """Set options of the batch's :class:`Request`."""
+    views = views_of(batch)
+    request = replace(views[0].get("request") or Request(), **options)
+    batch["request"] = [request] * len(views) if has_views(batch) else request
+
+
+def check_finite(maps: Maps, samples: Samples) -> None:
+    # Probabilities are normalised, so one NaN spreads to every class.
+    sums = maps["probabilities"][:, :1].flatten(1).sum(1)
+    if not torch.compiler.is_compiling() and not sums.isfinite().all():
+        sample = samples[int(sums.isfinite().int().argmin())]
+        raise InputError(
+            f"The prediction for '{sample.get('sample_id', 'the frame')}' is not finite. Check its "
+            "values, try without half precision, or use a checkpoint from before the loss diverged."
+        )
+
+
+class SensorModel(BaseModel):
+    """Splits a batch by sensor, drops sensors as ``test_cfg`` says, and checks its checkpoints."""
+
+    modalities: Modalities
+    num_classes: int
+    test_cfg: dict[str, Any]
+    # The data sample's fields for the predicted and the true labels.
+    LABEL_FIELDS: tuple[str, str]
+    # The extension of its result files, and whether it takes frames of any size.
+    ANSWER_FORMAT: str
+    ANY_SIZE: bool
+
+    def _configure_test(self, test_cfg: Mapping[str, Any] | None, *known: str) -> None:
+        known = (*known, "drop_modalities", "failure", "failure_seed")
+        self.test_cfg = ConfigDict(test_cfg or {})
+        if unknown := sorted(set(self.test_cfg) - set(known)):
+            raise InputError(f"test_cfg has no {unknown}. Choose from: {', '.join(known)}.")
+        _ = self.scenario  # refuses a wrong sensor or failure before any data is read
+
+    def init_weights(self) -> None:
+        with auditing_pretrained(self):
+            super().init_weights()
+
+    @abstractmethod
+    def maps(self, frames: Frames, request: Request) -> Maps:
+        """Everything that the model predicts for a batch, ``probabilities`` first."""
+
+    @abstractmethod
+    def predict_frames(self, frames: Frames, samples: Samples, request: Request) -> list[Any]:
+        """Put each sample's labels and maps on it."""
+
+    def labels_of(self, sample: BaseDataElement, true: bool = False) -> Tensor:
+        """A sample's predicted or true labels: ``(H, W)``, or a scalar for a classifier."""
+        labels = sample.get(self.LABEL_FIELDS[true])
+        return (labels if isinstance(labels, Tensor) else labels.data)[0]
+
+    @property
+    def scenario(self) -> Scenario:
+        """The failure that ``test_cfg`` asks for."""
+        return Scenario.from_test_cfg(self.test_cfg, self.modalities)
+
+    def injector(self, inputs: Tensor, samples: Samples, request: Request) -> FailureInjector:
+        frames = Frames.split(inputs, samples, self.modalities)
+        return FailureInjector(frames, samples, self.modalities, request.other_frames)
+
+    def test_frames(self, inputs: Tensor, samples: Samples, request: Request) -> Frames:
+        """A preprocessed batch as the networks get it, under the failure of ``test_cfg``."""
+        return self.injector(inputs, samples, request)(self.scenario)
+
+    def test_step(self, data: dict[str, Any]) -> list[Any]:
+        request, batch = data.get("request") or Request(), self.data_preprocessor(data, False)
+        return self.predict(batch["inputs"], batch["data_samples"], request)
+
+    def val_step(self, data: dict[str, Any]) -> list[Any]:
+        return self.test_step(data)
+
+    def upgrade(self, state_dict: dict[str, Any], prefix: str = "") -> None:
+        """Bring an earlier release's weights, in place, to the form that this model loads."""
+        upgrade_keys(state_dict, prefix)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        self.upgrade(state_dict, prefix)
+        stored = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        check_keys(stored, self.state_dict())
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def unwrap(model: Any) -> Any:
+    """The :class:`SensorModel` inside any DDP and TTA wrappers."""
+    while not isinstance(model, SensorModel):
+        if not hasattr(model, "module"):
+            raise InputError(
+                f"{type(model).__name__} knows nothing of sensors. Wrap it: "
+                "model=dict(type='StackedSegmentor', modalities=..., segmentor=dict(...))."
+            )
+        model = model.module
+    return model

@@ -1,0 +1,1 @@
+"""From the experts' outputs to one mass, and from that to maps."""

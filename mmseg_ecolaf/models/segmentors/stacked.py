@@ -1,0 +1,102 @@
+"""One stock segmentor on the stacked channels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmengine.config import ConfigDict
+from torch import Tensor
+
+from mmseg.registry import MODELS
+
+from ...failures import Corrupter
+from ...sensors import Frames, Modalities
+from ..base import Samples
+from ..decode_heads.evidential import with_default_losses
+from ..experts.base import Parts
+from ..utils.inputs import fit_input, widened
+from ..utils.weights import without_pretrained
+from .base import SensorSegmentor
+
+_SLIDING = ("mode", "crop_size", "stride")
+
+
+@MODELS.register_module()
+class StackedSegmentor(SensorSegmentor):
+    """Any stock MMSeg segmentor, given all sensors as one image. An absent sensor is zeroed.
+
+    Args:
+        modalities: The sensors, as handed to the dataset.
+        segmentor: A stock model's config. Its backbone is widened to the sensors' channels, and
+            its ``data_preprocessor`` is not used.
+        from_scratch: Load no pretrained weights.
+        corruption: ``failures`` and ``prob``: fail that share of the training frames in those ways.
+        **kwargs: Those of ``SensorSegmentor``.
+    """
+
+    def __init__(
+        self,
+        modalities: Sequence[Mapping[str, Any]],
+        segmentor: Mapping[str, Any],
+        from_scratch: bool = False,
+        corruption: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        config = ConfigDict(without_pretrained(segmentor) if from_scratch else segmentor)
+        config.backbone, width = widened(config.backbone, Modalities(modalities).channels)
+        network = MODELS.build(ConfigDict({**config, "data_preprocessor": None}))
+        windows = {k: v for k, v in (network.test_cfg or {}).items() if k in _SLIDING}
+        kwargs["test_cfg"] = {**windows, **(kwargs.get("test_cfg") or {})}
+        super().__init__(modalities, network.num_classes, **kwargs)
+        self.network, self.align_corners = network, network.align_corners
+        fit_input(network, network.backbone, width)
+        self.corrupt = None if corruption is None else Corrupter(**corruption)
+
+    def logits(self, frames: Frames) -> Tensor:
+        metas = [{"img_shape": frames.size}]  # heads read only the first
+        logits = self.network.encode_decode(frames.stacked(), metas)
+        # A binary head gives one logit, for the second class.
+        return logits if logits.shape[1] > 1 else torch.cat([0 * logits, logits], dim=1)
+
+    def frame_losses(self, frames: Frames, samples: Samples) -> dict[str, Tensor]:
+        if self.corrupt is not None:
+            frames = self.corrupt.all_sensors(frames, self.modalities)
+        return self.network.loss(frames.stacked(), samples)
+
+    def extract_feat(self, inputs: Tensor) -> list[Tensor]:
+        return list(self.network.extract_feat(inputs))
+
+
+@MODELS.register_module()
+class EarlyFusion(StackedSegmentor):
+    """``StackedSegmentor`` around an ``EncoderDecoder``, with the arguments of ``ECoLaF``.
+
+    Args:
+        modalities: The sensors, as handed to the dataset.
+        backbone: A stock config.
+        decode_head: Likewise.
+        neck: Likewise.
+        auxiliary_head: Likewise.
+        **kwargs: Those of ``StackedSegmentor``.
+    """
+
+    def __init__(
+        self,
+        modalities: Sequence[Mapping[str, Any]],
+        backbone: Parts,
+        decode_head: Parts,
+        neck: Parts | None = None,
+        auxiliary_head: Parts | list[Parts] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(auxiliary_head, list):
+            auxiliary_head = [with_default_losses(head) for head in auxiliary_head]
+        elif auxiliary_head is not None:
+            auxiliary_head = with_default_losses(auxiliary_head)
+        parts = {
+            "backbone": backbone,
+            "neck": neck,
+            "decode_head": with_default_losses(decode_head),
+        }
+        segmentor = {"type": "EncoderDecoder", **parts, "auxiliary_head": auxiliary_head}
+        super().__init__(modalities, segmentor, **kwargs)

@@ -1,0 +1,127 @@
+"""The model as four stages: check, experts, fusion and read-out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import torch
+from mmengine.registry import MODELS
+from torch import Tensor
+
+from mmseg.utils import add_prefix
+
+from .. import belief
+from ..errors import InputError
+from ..sensors import Frames
+from .base import Request, SensorModel
+from .experts.base import Experts, Features
+from .fusion.base import Fusion
+from .fusion.read_out import ReadOut
+from .robust.check import Check, Trust
+from .utils.maps import Maps, upsample
+
+Settings = Mapping[str, Any] | None
+
+
+def build_stage(what: str, default: str, settings: Settings, **given: Any) -> Any:
+    """Build ``model.<what>``, naming any setting that its class does not have."""
+    config = {"type": default, **(settings or {})}
+    with MODELS.switch_scope_and_registry(config.get("_scope_")) as registry:
+        kind = registry.get(config["type"]) if isinstance(config["type"], str) else config["type"]
+    if kind is None:
+        raise InputError(f"`model.{what}` names '{config['type']}'. Import its module first.")
+    parameters = signature(kind).parameters
+    known = [name for name in parameters if name not in given]
+    open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if (unknown := sorted(set(config) - {"type", "_scope_", *known})) and not open_ended:
+        raise InputError(
+            f"`model.{what}` has no setting {unknown}. Choose from: {', '.join(known)}."
+        )
+    return MODELS.build({**config, **given})
+
+
+class StagedModel(SensorModel):
+    """What ECoLaF's segmentor and classifier share."""
+
+    experts: Experts
+    check: Check
+    fusion: Fusion
+    read_out: ReadOut
+    expert_loss, freeze_experts = 0.0, False
+
+    def _build_fusion(self, settings: Settings) -> Fusion:
+        sensors, classes = self.modalities.names, self.num_classes
+        return build_stage(
+            "fusion", "DempsterFusion", settings, sensors=sensors, num_classes=classes
+        )
+
+    def _add_stages(
+        self, check: Settings, health: Settings, fusion: Fusion, read_out: Settings, calibrate: bool
+    ) -> None:
+        """Call it after ``experts`` is set: stored optimisers list the parameters in this order."""
+        if (check is not None and health is not None) or (read_out is not None and calibrate):
+            raise InputError(
+                "`health` is short for a `check`, and `calibrate` for a `read_out`. Give only one "
+                "of each pair: set health=None or calibrate=False."
+            )
+        what, default = ("check", "Check") if health is None else ("health", "GateCheck")
+        self.check = build_stage(what, default, check or health, modalities=list(self.modalities))
+        self.fusion = fusion
+        default, sensors = "Calibrator" if calibrate else "ReadOut", len(self.modalities)
+        self.read_out = build_stage("read_out", default, read_out, sensors=sensors, eps=fusion.eps)
+
+    def maps(self, frames: Frames, request: Request) -> Maps:
+        frames, trust = self.check(frames, request.cache)
+        logits = request.cache.by_sensor(self.experts, frames.wanted)
+        return self._fuse_and_read(logits, trust, self._output_size(frames), request.detail)
+
+    def _output_size(self, frames: Frames) -> Sequence[int]:
+        return frames.size
+
+    def _fuse_and_read(
+        self, logits: Mapping[str, Tensor], trust: Trust, size: Sequence[int], detail: str
+    ) -> Maps:
+        resize = partial(upsample, size=size, align_corners=self.experts.align_corners)
+        fused = self.fusion(logits, trust, self.experts.align_corners)
+        maps = self.read_out(fused, resize, detail == "scores")
+        if detail == "experts":
+            maps["expert_probabilities"] = self._own_probabilities(logits, resize)
+        return maps
+
+    def _own_probabilities(
+        self, logits: Mapping[str, Tensor], resize: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """What each sensor would say alone, as ``(N, M * K, H, W)``; zeros for an absent one."""
+        own = {
+            name: belief.dsmp(resize(self.fusion.alone(name, values)), self.fusion.eps)
+            for name, values in logits.items()
+        }
+        absent = torch.zeros_like(next(iter(own.values())))
+        return torch.cat([own.get(name, absent) for name in self.modalities.names], dim=1)
+
+    def _fused_losses(
+        self, logits: Mapping[str, Tensor], trust: Trust, label: Tensor
+    ) -> dict[str, Tensor]:
+        mass = self.fusion(logits, trust, self.experts.align_corners).mass
+        return self.experts.loss_by_mass(mass, label)
+
+    def _label_losses(
+        self, frames: Frames, features: Mapping[str, Features], label: Tensor
+    ) -> dict[str, Tensor]:
+        """The loss of the fusion, and of each expert alone if ``expert_loss`` asks for it."""
+        logits = {name: self.experts.logits(name, own) for name, own in features.items()}
+        trust = Trust(frames.presence, tuple(frames.pixels))
+        losses = add_prefix(self._fused_losses(logits, trust, label), "decode")
+        for name in logits if self.expert_loss else ():
+            own = label.where(trust.of([name])[:, 0] > 0, self.experts.ignore_index)
+            alone = self.experts.loss_by_mass(self.fusion.alone(name, logits[name]), own)
+            weight = self.expert_loss / len(self.modalities)
+            losses[f"{name}.loss_alone"] = weight * torch.stack(list(alone.values())).sum()
+        return losses
+
+    def train(self, mode: bool = True) -> Any:
+        super().train(mode)
+        if self.freeze_experts:
+            self.experts.eval()
+        return self
