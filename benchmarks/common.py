@@ -9,7 +9,7 @@ import threading
 import time
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -18,8 +18,10 @@ import cv2
 import numpy as np
 import psutil
 import torch
+from mmengine.optim import build_optim_wrapper
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
+from mmengine.structures import PixelData
 from sklearn.datasets import load_sample_images
 
 import mmseg_ecolaf.plugin  # noqa: F401
@@ -28,10 +30,12 @@ from mmseg_ecolaf.datasets.mcubes import CLASSES
 from mmseg_ecolaf.engine.description import KEY, describe
 
 from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
 
 from tables import print_row
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+bf16 = partial(torch.autocast, DEVICE, torch.bfloat16)
 SPLITS = ("train", "val", "test")
 
 
@@ -166,6 +170,23 @@ def shipped(name, root=None):
     for split in SPLITS if root else ():
         config[f"{split}_dataloader"].dataset.data_root = str(root)
     return config
+
+
+def labelled(label):
+    return [SegDataSample(gt_sem_seg=PixelData(data=plane[None])) for plane in label]
+
+
+def stepper(config, model, loss, amp=False, fused=True):
+    """A function that takes one training step with the config's optimiser."""
+    config.optim_wrapper.optimizer.update(fused=fused, lr=1e-6)
+    optimizer = build_optim_wrapper(model, config.optim_wrapper)
+
+    def step():
+        with bf16(enabled=amp):
+            value = loss()
+        optimizer.update_params(value)
+
+    return step
 
 
 def runner_for(config, folder):

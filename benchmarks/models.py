@@ -5,9 +5,7 @@ from functools import partial
 
 import torch
 from ecolaf import ECOLAF
-from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS
-from mmengine.structures import PixelData
 from onnxruntime import InferenceSession, SessionOptions
 from torch import nn
 from torch.nn.functional import nll_loss
@@ -19,12 +17,9 @@ from mmseg_ecolaf.models.utils.inputs import repeat_channels
 from mmseg_ecolaf.models.utils.weights import without_pretrained
 from mmseg_ecolaf.sensors.modality import Modalities
 
-from mmseg.structures import SegDataSample
-
-from common import DEVICE, measure, row, shipped
+from common import DEVICE, bf16, labelled, measure, row, shipped, stepper
 
 BASELINE = "`ecolaf`"
-bf16 = partial(torch.autocast, DEVICE, torch.bfloat16)
 
 
 def _saved_bytes(loss):
@@ -72,7 +67,7 @@ def fusion(setting):
         _fusion(*sizes, setting.compiled and index == 0)
 
 
-def _baseline(setting, inputs):
+def their_model(setting, inputs):
     """The authors' model on the same stock backbones and heads, and its inputs."""
     config = without_pretrained(setting.config().model)
     sensors, head = Modalities(config["modalities"]), {**config["decode_head"], "num_classes": 21}
@@ -101,34 +96,28 @@ def training(setting):
     batch, side = 8 if DEVICE == "cuda" else 2, setting.side // 2
     inputs = torch.randn(batch, 7, side, side, device=DEVICE)
     label = torch.randint(20, (batch, side, side), device=DEVICE)
-    samples = [SegDataSample(gt_sem_seg=PixelData(data=plane[None])) for plane in label]
-
-    def stepper(model, loss, amp, fused):
-        settings = setting.config().optim_wrapper
-        settings.optimizer.update(fused=fused, lr=1e-6)
-        optimizer = build_optim_wrapper(model, settings)
-
-        def step():
-            with bf16(enabled=amp):
-                value = loss()
-            optimizer.update_params(value)
-
-        return step
+    samples = labelled(label)
 
     def ours(amp, compiled):
         model = setting.build(compiled=compiled)
-        return stepper(model, lambda: sum(model(inputs, samples, "loss").values()), amp, True)
+        return stepper(
+            setting.config(), model, lambda: sum(model(inputs, samples, "loss").values()), amp, True
+        )
 
     def theirs(amp):
-        model, frames = _baseline(setting, inputs)
+        model, frames = their_model(setting, inputs)
         return stepper(
-            model, lambda: nll_loss(model(frames, interpolation=True).log(), label), amp, None
+            setting.config(),
+            model,
+            lambda: nll_loss(model(frames, interpolation=True).log(), label),
+            amp,
+            None,
         )
 
     _compare(f"training step, batch {batch}", _variants(setting, ours), theirs)
 
 
-def _predictor(forward, amp=False):
+def predictor(forward, amp=False):
     def run():
         with torch.no_grad(), bf16(enabled=amp):
             return forward()
@@ -143,12 +132,12 @@ def _our_inference(setting, inputs, amp=False, compiled=False, verdict=None, **c
     ):  # untrained, they would answer at random
         nn.init.constant_(gate.verdict[-1].bias, verdict)
     fold_batch_norm(model, torch.bfloat16 if amp else None)
-    return _predictor(lambda: model.predict(inputs), amp)
+    return predictor(lambda: model.predict(inputs), amp)
 
 
 def _their_inference(setting, inputs, amp=False):
-    model, frames = _baseline(setting, inputs)
-    return _predictor(lambda: model.eval()(frames, interpolation=True).max(1), amp)
+    model, frames = their_model(setting, inputs)
+    return predictor(lambda: model.eval()(frames, interpolation=True).max(1), amp)
 
 
 def _frame(setting):
@@ -201,5 +190,5 @@ def classifier(setting):
     reference = ECOLAF(streams, model.num_classes).to(DEVICE)
     frames = [part.contiguous() for part in inputs.split(3, dim=1)]
     fold_batch_norm(model)
-    ours, theirs = _predictor(lambda: model(inputs)), _predictor(lambda: reference(frames))
+    ours, theirs = predictor(lambda: model(inputs)), predictor(lambda: reference(frames))
     row("classifier, batch 32", measure(ours), BASELINE, measure(theirs))

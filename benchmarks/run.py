@@ -11,6 +11,7 @@ import torch
 
 import interfaces
 import models
+import shared
 from common import DEVICE, Setting
 from tables import print_header, print_row
 
@@ -20,6 +21,8 @@ ONCE = [
     interfaces.loading,
     interfaces.geometry,
     models.classifier,
+    shared.cached_epoch,
+    shared.shared_inference,
     interfaces.memory,
 ]
 EACH = [

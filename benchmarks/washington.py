@@ -3,6 +3,7 @@
 import argparse
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -20,12 +21,17 @@ SHARED = [
     "train_dataloader.num_workers=0",
     "test_dataloader.num_workers=0",
 ]
+
+
+def keeping_out(instances):
+    unseen = [f"{split}_dataloader.dataset.unseen=[{instances}]" for split in ("train", "test")]
+    return ["model.num_classes=5", *unseen]
+
+
 STUDIES = {
     "all": ["model.num_classes=7"],
-    "unseen": [
-        "model.num_classes=5",
-        *(f"{split}_dataloader.dataset.unseen=[apple_5,ball_2]" for split in ("train", "test")),
-    ],
+    "unseen": keeping_out("apple_5,ball_2"),
+    "other_unseen": keeping_out("apple_2,ball_1"),
     # λ is chosen on a quarter of the training videos' frames.
     "tuning": [
         "model.num_classes=7",
@@ -62,15 +68,29 @@ COLUMNS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("work_dirs/washington"))
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
-    parser.add_argument("--cfg-options", nargs="+", default=[])
-    args = parser.parse_args()
-    threads = str(max(1, os.cpu_count() // args.jobs))
-    environment = dict(ECOLAF_TRIAL="instance", ECOLAF_STREAM="resnet18", OMP_NUM_THREADS=threads)
+def recommended(args, environment):
+    """The DINOv2 classifier: three seeds on all instances, and with each pair kept unseen."""
+    config = configs_folder() / "recognition" / "dinov2_washington.py"
+    cached = [
+        "default_hooks.feature_cache.type=FeatureCacheHook",
+        "default_hooks.feature_cache.test=True",
+        "train_dataloader.dataset.views=1",
+        *SHARED[2:],
+    ]
 
+    def run(study, seed):
+        options = [*cached, *STUDIES[study], f"randomness.seed={seed}", *args.cfg_options]
+        work_dir = args.out / "dinov2" / f"{study}_{seed}"
+        return record.read(train_in_stages(config, work_dir, options, environment))
+
+    print_header("Run", *COLUMNS)
+    with ThreadPoolExecutor(args.jobs) as pool:
+        for study in ("all", "unseen", "other_unseen"):
+            reports = list(pool.map(partial(run, study), range(3)))
+            print_row(study, *(over_seeds(s, reports, digits) for s, digits in COLUMNS.values()))
+
+
+def paper(args, environment):
     def run(study, row, form=None, lam=None):
         folder, options = args.out.resolve() / study, [*SHARED, *STUDIES[study], *args.cfg_options]
         if form:
@@ -88,7 +108,9 @@ def main():
         *(("all", row) for row in ("concat", "attention", "ecolaf")),
         ("unseen", "attention"),
     ]
-    reports = run_all(list(product(STUDIES, ("rgb", "depth")))) | run_all(tuning + softmax)
+    reports = run_all(list(product(("all", "unseen", "tuning"), ("rgb", "depth")))) | run_all(
+        tuning + softmax
+    )
     chosen = [
         min(
             (job for job in tuning if job[2] == form), key=lambda job: fullest(reports[job])["nll"]
@@ -101,6 +123,20 @@ def main():
     for job, report in sorted(reports.items()):
         cells = (over_seeds(score, [report], digits) for score, digits in COLUMNS.values())
         print_row(", ".join(map(str, job)), *cells)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("work_dirs/washington"))
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--cfg-options", nargs="+", default=[])
+    families = ["recommended", "paper"]
+    parser.add_argument("--only", nargs="+", choices=families, default=families)
+    args = parser.parse_args()
+    threads = str(max(1, os.cpu_count() // args.jobs))
+    environment = dict(ECOLAF_TRIAL="instance", ECOLAF_STREAM="resnet18", OMP_NUM_THREADS=threads)
+    for family in args.only:
+        {"recommended": recommended, "paper": paper}[family](args, environment)
 
 
 if __name__ == "__main__":

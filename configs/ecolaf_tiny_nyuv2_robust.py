@@ -1,5 +1,10 @@
 _base_ = ["./ecolaf_tiny_nyuv2.py"]
-model = dict(health=dict(), calibrate=True)
+model = dict(
+    health=dict(),
+    fusion=dict(type="CompanyFusion"),
+    calibrate=True,
+    decode_head=dict(loss_decode=dict(type="BalancedLoss")),
+)
 custom_hooks = [dict(type="CalibrationHook")]
 
 # The calibrator is fitted on the validation split, so that is a sixteenth of train.txt, set aside.
@@ -10,3 +15,4 @@ val_dataloader = dict(
 # One more epoch of fewer frames: still fewer steps than the paper's recipe takes.
 train_cfg = dict(max_epochs=21, val_interval=21)
 param_scheduler = [_base_.param_scheduler[0], dict(_base_.param_scheduler[1], end=21)]
+default_hooks = dict(checkpoint=dict(interval=7))  # each one is calibrated first

@@ -1,3 +1,4 @@
+import socket
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -45,3 +46,13 @@ def paper(tmp_path_factory, data):
 @pytest.fixture(scope="session")
 def robust(tmp_path_factory, data):
     return _trained(tmp_path_factory, data, epochs=30, **ROBUST)
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError("offline")
+
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

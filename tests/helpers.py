@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,8 +16,11 @@ from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import DefaultScope, init_default_scope
 from mmengine.structures import PixelData
 from mmengine.visualization import Visualizer
+from onnxruntime import InferenceSession
+from torch.testing import assert_close
 
 import mmseg_ecolaf.plugin  # noqa: F401
+from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.cli import main
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
 from mmseg_ecolaf.visualization import SensorVisualizer
@@ -44,6 +48,12 @@ _SHIPPED = Config.fromfile(CONFIGS / "ecolaf_demo_robust.py").to_dict()["model"]
 _PAPER = Config.fromfile(CONFIGS / "ecolaf_demo.py").to_dict()["model"]
 # Whatever the shipped robust configs add to the paper's.
 ROBUST = {key: value for key, value in _SHIPPED.items() if key not in _PAPER}
+ROBUST["loss"] = _SHIPPED["decode_head"]["loss_decode"]
+# The DINOv2 recipe, on timm's smallest transformer.
+SHARED = Config.fromfile(CONFIGS / "_base_/models/dinov2.py").to_dict()["model"]
+SHARED["backbone"].update(model_name="test_vit", out_indices=[0, 1], pretrained=False, depth=2)
+SHARED["decode_head"].update(num_classes=3, channels=8, fine_channels=8)
+SMALL_VIT = ["model.backbone.model_name=test_vit", "model.backbone.out_indices=[0,1]"]
 PLAIN = [dict(type="LoadSensors"), dict(type="LoadLabels"), dict(type="PackSensors")]
 # The papers' architectures, a few channels wide.
 SHRUNK = {
@@ -130,12 +140,11 @@ def write_deliver(root, size=48):
     return root
 
 
-def model_config(sensors=SENSORS, classes=3, **changes):
+def model_config(sensors=SENSORS, classes=3, loss=None, **changes):
     head = dict(HEAD, num_classes=classes)
-    return {
-        **dict(type="ECoLaF", modalities=sensors, backbone=BACKBONE, decode_head=head),
-        **changes,
-    }
+    config = dict(type="ECoLaF", modalities=sensors, backbone=BACKBONE, decode_head=head) | changes
+    config["decode_head"] = config["decode_head"] | (dict(loss_decode=loss) if loss else {})
+    return config
 
 
 def build_model(*args, **kwargs):
@@ -236,3 +245,41 @@ def confusions(report):
         for failure, entry in report["failures"].items()
         for subset, scores in entry["subsets"].items()
     }
+
+
+def check_contract(model, channels=5):
+    inputs, samples = random_batch(channels, (64, 64))
+    model.init_weights()
+    loss, _ = model.parse_losses(model(inputs, samples, mode="loss"))
+    loss.backward()
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    assert [name for name, p in trained.items() if p.grad is None] == []
+    assert all(p.grad.isfinite().all() for p in trained.values())
+    with torch.no_grad():
+        first, _ = model.eval()(inputs, samples, mode="predict")
+    assert first.seg_logits.data.shape == (3, 64, 64)
+    assert_close(first.seg_logits.data.exp().sum(0), torch.ones(64, 64))
+    return first
+
+
+def check_onnx(checkpoint, shape):
+    ecolaf("export", checkpoint, "--out", "model.onnx")
+    session, inferencer = InferenceSession("model.onnx"), SensorInferencer(checkpoint, "cpu")
+    sensors = inferencer.model.modalities
+    torch.manual_seed(0)
+    feed = {
+        s.name: torch.nn.functional.interpolate(
+            torch.rand(3, s.channels, 4, 4), shape, mode="bilinear"
+        ).numpy()
+        for s in sensors
+    }
+    for presence in filter(any, product((0.0, 1.0), repeat=len(sensors))):
+        given = [s.name for s, has in zip(sensors, presence, strict=True) if has]
+        expected = inferencer({name: feed[name][2].transpose(1, 2, 0) for name in given})
+        inputs = {name: x if name in given else x * np.nan for name, x in feed.items()}
+        labels, probabilities = session.run(
+            ["labels", "probabilities"], {**inputs, "presence": np.float32([presence] * 3)}
+        )
+        assert (labels[2] == expected["predictions"]).mean() >= 0.999
+        np.testing.assert_allclose(probabilities[2], expected["probabilities"], atol=1e-3)
+    assert b"site-packages" not in Path("model.onnx").read_bytes()

@@ -1,7 +1,6 @@
 """What a checkpoint may do to a machine, and what it must agree with."""
 
 import json
-import socket
 from pathlib import Path
 
 import numpy as np
@@ -23,15 +22,6 @@ TIMM = dict(type="TIMMBackbone", model_name="test_resnet", out_indices=(0, 1))
 class Payload:
     def __reduce__(self):
         return open, ("ran", "w")
-
-
-@pytest.fixture
-def offline(monkeypatch):
-    def refuse(*args, **kwargs):
-        raise OSError("offline")
-
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
 
 
 def described(checkpoint, change):

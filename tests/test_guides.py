@@ -16,7 +16,7 @@ from helpers import CONFIGS, ROOT, blocks, ecolaf, random_batch, read_report, sa
 
 # Appended to the first guide's config: one short epoch, saved under the guide's name.
 SHORTER = """
-model.update(from_scratch=True)
+model.update(from_scratch=True, backbone=dict(model_name="test_vit", out_indices=[0, 1]))
 for loader in (train_dataloader, val_dataloader, test_dataloader):
     loader.update(num_workers=0)
 train_cfg = dict(max_epochs=1, val_interval=1)

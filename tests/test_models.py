@@ -11,7 +11,7 @@ from mmseg_ecolaf.models.utils.folding import fold_batch_norm
 
 from mmseg.registry import MODELS
 
-from helpers import BACKBONE, HEAD, ROBUST, SENSORS, build_model, random_batch
+from helpers import BACKBONE, HEAD, ROBUST, SENSORS, build_model, check_contract, random_batch
 
 RESNET18 = "https://huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
 BN = dict(type="BN")
@@ -59,21 +59,6 @@ HEADS = {
 
 def head(kind="FCNHead", **settings):
     return {**dict(type=kind, in_channels=16, channels=8, num_classes=3, norm_cfg=BN), **settings}
-
-
-def check_contract(model, channels=5):
-    inputs, samples = random_batch(channels, (64, 64))
-    model.init_weights()
-    loss, _ = model.parse_losses(model(inputs, samples, mode="loss"))
-    loss.backward()
-    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    assert [name for name, p in trained.items() if p.grad is None] == []
-    assert all(p.grad.isfinite().all() for p in trained.values())
-    with torch.no_grad():
-        first, _ = model.eval()(inputs, samples, mode="predict")
-    assert first.seg_logits.data.shape == (3, 64, 64)
-    assert_close(first.seg_logits.data.exp().sum(0), torch.ones(64, 64))
-    return first
 
 
 @pytest.mark.parametrize("name", BACKBONES)

@@ -1,11 +1,8 @@
 import shutil
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from onnxruntime import InferenceSession
 from PIL import Image
 
 from mmseg_ecolaf.apis import SensorInferencer
@@ -18,6 +15,7 @@ from helpers import (
     HEAD,
     SENSORS,
     SHRUNK,
+    check_onnx,
     ecolaf,
     refusal,
     save,
@@ -121,29 +119,6 @@ def test_outputs_never_overwrite_inputs_or_each_other(paper, tmp_path):
     )
     assert "SENSOR=PATH" in refusal(*predict, picture, "--out", "out")
     assert read(picture).shape == (32, 32, 3)
-
-
-def check_onnx(checkpoint, shape):
-    ecolaf("export", checkpoint, "--out", "model.onnx")
-    session, inferencer = InferenceSession("model.onnx"), SensorInferencer(checkpoint, "cpu")
-    sensors = inferencer.model.modalities
-    torch.manual_seed(0)
-    feed = {
-        s.name: torch.nn.functional.interpolate(
-            torch.rand(3, s.channels, 4, 4), shape, mode="bilinear"
-        ).numpy()
-        for s in sensors
-    }
-    for presence in filter(any, product((0.0, 1.0), repeat=len(sensors))):
-        given = [s.name for s, has in zip(sensors, presence, strict=True) if has]
-        expected = inferencer({name: feed[name][2].transpose(1, 2, 0) for name in given})
-        inputs = {name: x if name in given else x * np.nan for name, x in feed.items()}
-        labels, probabilities = session.run(
-            ["labels", "probabilities"], {**inputs, "presence": np.float32([presence] * 3)}
-        )
-        assert (labels[2] == expected["predictions"]).mean() >= 0.999
-        np.testing.assert_allclose(probabilities[2], expected["probabilities"], atol=1e-3)
-    assert b"site-packages" not in Path("model.onnx").read_bytes()
 
 
 def test_onnx_agrees_for_every_subset_of_the_robust_recipe(robust):

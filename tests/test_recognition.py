@@ -14,13 +14,13 @@ from mmseg_ecolaf.apis import SensorInferencer, experiment
 from mmseg_ecolaf.config_files import load_config
 from mmseg_ecolaf.datasets.io.decode import decode
 from mmseg_ecolaf.errors import InputError
-from mmseg_ecolaf.recognition import FitSquare
+from mmseg_ecolaf.recognition import FitSquare, NeighbourHead
 from mmseg_ecolaf.recognition.evaluation import accuracy_by_coverage
 from mmseg_ecolaf.recognition.streams import CrossModalAttention
 
 from mmpretrain.registry import DATASETS, MODELS
 
-from helpers import CONFIGS, ecolaf, read_report, real_data, refusal, save, score, train
+from helpers import CONFIGS, SMALL_VIT, ecolaf, read_report, real_data, refusal, save, score, train
 
 ROWS = ("rgb", "depth", "concat", "attention", "dirichlet", "ecolaf")
 SMALL = [
@@ -288,3 +288,39 @@ def test_predict_and_export_take_classifiers(trained, row):
     feed = {"rgb": pixels[:, :3], "depth": pixels[:, 3:], "presence": np.ones((1, 2), np.float32)}
     (probabilities,) = InferenceSession("model.onnx").run(["probabilities"], feed)
     assert probabilities[0] == pytest.approx(list(answer["probabilities"].values()), abs=1e-4)
+
+
+def test_neighbour_evidence_fades_with_distance_and_with_a_useless_sensor():
+    torch.manual_seed(0)
+    labels, recordings = torch.arange(120) % 3, torch.arange(120) // 60
+    noise, centres = torch.randn(120, 16), 6 * torch.eye(4, 16)
+    useful, useless = NeighbourHead([16], 3), NeighbourHead([16], 3)
+    useful.fit(centres[labels] + noise, labels, recordings)
+    useless.fit(noise, labels, recordings)
+    queries = [(centres * torch.tensor([[1], [1], [1], [2]]))[..., None, None]]
+    mass = useful(queries).exp()[..., 0, 0]
+    assert (mass[:3].diagonal() > 0.9).all() and mass[3, -1] > 0.95
+    assert (useless([noise[:9, :, None, None]]).exp()[:, -1] > 0.8).all()
+
+
+def test_the_recommended_classifier_is_unsure_of_a_new_object_also_in_onnx(root, tmp_path):
+    config = CONFIGS / "recognition" / "dinov2_washington.py"
+    options = [o for o in SMALL if "stream" not in o and "epochs" not in o]
+    options += [*SMALL_VIT, "train_cfg.max_iters=40", "model.backbone.out_indices=[1]"]
+    checkpoint = train(config, tmp_path, *options)
+    report = score(config, checkpoint, tmp_path, *options)
+    assert report["failures"]["removed"]["subsets"]["rgb"]["accuracy"] == 100
+    known = decode(root / "rgbd-dataset/apple/apple_2/apple_2_2_1_crop.png").pixels
+    save("in/known.png", known)
+    save("in/blue.png", known[..., ::-1])
+    ecolaf("predict", checkpoint, "--input", "rgb=in", "--out", "out", "--unsure", 0.9)
+    answers = [json.loads(Path(f"out/{name}.json").read_text()) for name in ("known", "blue")]
+    assert [answer["label"] for answer in answers] == ["apple", "unsure"]
+
+    ecolaf("export", checkpoint, "--out", "model.onnx")
+    pixels = SensorInferencer(checkpoint).pipeline(dict(rgb=known))["inputs"][None] / 255
+    feed = dict(
+        rgb=pixels[:, :3].numpy(), depth=pixels[:, 3:].numpy(), presence=np.float32([[1, 0]])
+    )
+    (uncertainty,) = InferenceSession("model.onnx").run(["uncertainty"], feed)
+    assert uncertainty.item() == pytest.approx(answers[0]["uncertainty"], abs=1e-3)

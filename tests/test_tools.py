@@ -3,6 +3,7 @@ import re
 import socket
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from helpers import (
     ROBUST,
     ROOT,
     SHRUNK,
+    SMALL_VIT,
     confusions,
     ecolaf,
     read_report,
@@ -32,13 +34,20 @@ from helpers import (
 PAPER = [f"{model}_{dataset}" for model in SHRUNK for dataset in ("mcubes", "deliver")]
 
 
-@pytest.mark.parametrize("variant", ["", "_no_discount", "_robust"])
-@pytest.mark.parametrize("name", PAPER)
+@pytest.mark.parametrize(
+    ("name", "variant"),
+    [
+        *product(PAPER, ["", "_no_discount", "_robust"]),
+        ("dinov2_mcubes", ""),
+        ("dinov2_deliver", ""),
+    ],
+)
 def test_paper_configs_train_validate_save_and_test(tmp_path, monkeypatch, name, variant):
     monkeypatch.setenv("ECOLAF_DATA_ROOT", str(tmp_path / "data"))
     architecture, dataset = name.split("_")
     options = [
-        *SHRUNK[architecture], "model.from_scratch=True", "model.data_preprocessor.size=(64,64)",
+        *SHRUNK.get(architecture, SMALL_VIT), "model.from_scratch=True",
+        "model.data_preprocessor.size=(64,64)",
         "train_dataloader.dataset.pipeline.0.crop_size=(64,64)", "train_dataloader.batch_size=2",
         "train_cfg.max_epochs=1", "train_cfg.val_interval=1",
         *(f"{split}_dataloader.num_workers=0" for split in ("train", "val", "test")),

@@ -1,6 +1,11 @@
 # The robust recipe on ResNet-18. A config adds its sensors, folders and classes.
 _base_ = ["./models/resnet18.py", "./datasets/common.py", "./runtime.py"]
-model = dict(health=dict(), calibrate=True)
+model = dict(
+    health=dict(),
+    fusion=dict(type="CompanyFusion"),
+    calibrate=True,
+    decode_head=dict(loss_decode=dict(type="BalancedLoss")),
+)
 custom_hooks = [dict(type="CalibrationHook")]
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=50, val_interval=5)

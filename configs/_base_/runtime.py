@@ -7,6 +7,7 @@ default_hooks = dict(
     setup_check=dict(type="SetupCheckHook"),
     sync_buffers=dict(type="SyncBuffersHook"),
     robustness=dict(type="MissingModalityHook", failures=["zeroed", "removed"]),
+    feature_cache=dict(type="FeatureCacheHook"),  # for a shared backbone
     fold_batch_norm=dict(type="FoldBatchNormHook"),
     visualization=dict(type="SensorVisualizationHook"),
 )

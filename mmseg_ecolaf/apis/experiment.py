@@ -9,6 +9,8 @@ from pprint import pformat
 from threading import Lock
 from unittest.mock import patch
 
+from mmengine.config import Config
+
 from ..config_files import load_config
 from ..engine.work_dir import last_checkpoint
 from ..errors import InputError
@@ -31,10 +33,10 @@ def _run(arguments: Sequence[object], log: Path, environment: Mapping[str, str])
         raise InputError(f"`ecolaf {arguments[0]}` failed; see {log}.\n{reason}")
 
 
-def _recipe(config: Path, options: Sequence[str], environment: Mapping[str, str]) -> str:
+def resolved_config(config: Path, options: Sequence[str], environment: Mapping[str, str]) -> Config:
     """Every setting of the run, with the config's bases and the variables filled in."""
     with _ENVIRONMENT, patch.dict(os.environ, environment):
-        return pformat(load_config(config, options).to_dict())
+        return load_config(config, options)
 
 
 def train_and_test(
@@ -50,7 +52,8 @@ def train_and_test(
         environment: Variables to add, such as ``ECOLAF_DATA_ROOT``.
     """
     environment = environment or {}
-    recipe, stamp = _recipe(config, options, environment), work_dir / "recipe.txt"
+    recipe = pformat(resolved_config(config, options, environment).to_dict())
+    stamp = work_dir / "recipe.txt"
     if last_checkpoint(work_dir) and (not stamp.is_file() or stamp.read_text() != recipe):
         raise InputError(
             f"{work_dir} holds a run with other settings. Choose another --out, or delete it."

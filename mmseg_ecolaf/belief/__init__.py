@@ -5,7 +5,7 @@ pure and differentiable, and computes half-precision input in float32.
 """
 
 from .dirichlet import emdl_loss, from_evidence, kl_from_uniform, sensoy_loss
-from .fusion import Fusion, conflict, dempster, discount, fuse, reliability
+from .fusion import Fusion, conflict, dempster, discount, fuse, reliability, with_prior
 from .loss import dsmp_nll, dsmp_pixel_nll
 from .mass import dsmp, from_logits, pignistic, read_out, vacuous_like
 
@@ -27,4 +27,5 @@ __all__ = [
     "reliability",
     "sensoy_loss",
     "vacuous_like",
+    "with_prior",
 ]

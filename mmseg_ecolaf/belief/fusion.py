@@ -13,6 +13,8 @@ from .mass import split
 LAMBDA = 2.0
 # Keeps roots away from zero, where their slope is infinite.
 _ROOT_FLOOR = 1e-30
+# Keeps the ratio of two empty sums at 1, with a finite gradient.
+_PRIOR_FLOOR = 1e-15
 
 _Split = tuple[Tensor, Tensor]
 
@@ -153,3 +155,21 @@ def fuse(
     if trust is not None:
         weights = weights * trust
     return Fusion(_dempster(experts, weights), conflicts, weights)
+
+
+def with_prior(mass: Tensor, prior: Tensor) -> Tensor:
+    """Weight the classes' masses by a prior, as Dempster's rule does with a Bayesian mass.
+
+    Ω keeps its share. The rule itself would hand it to the commonest classes.
+
+    Args:
+        mass: ``(N, K+1, *)``.
+        prior: ``(K,)``, positive, at any scale.
+
+    >>> with_prior(torch.tensor([[0.4, 0.4, 0.2]]), torch.tensor([3.0, 1.0]))
+    tensor([[0.6000, 0.2000, 0.2000]])
+    """
+    singles, omega = split(mass)
+    weighted = singles * (prior / prior.max()).view(-1, *[1] * (mass.ndim - 2))
+    before, after = (part.sum(1, keepdim=True) + _PRIOR_FLOOR for part in (singles, weighted))
+    return torch.cat([weighted * (before / after), omega], dim=1)

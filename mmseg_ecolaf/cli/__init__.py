@@ -55,6 +55,14 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--published", action="store_true", help="add the paper's columns")
     out(sub, "work_dirs/report")
 
+    sub = command("baselines", "train a model and its baselines on one budget, and compare them")
+    sub.add_argument("config", type=Path)
+    sub.add_argument(
+        "--run", type=Path, help="a tested work_dir of the model, not to train it again"
+    )
+    sub.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE")
+    sub.add_argument("--out", type=Path, help="default: work_dirs/<config>_baselines")
+
     sub = command("predict", "label files or folders with a checkpoint")
     checkpoint(sub)
     sub.add_argument(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..files import atomic_path
-from ..report import published, record
+from ..report import marks, published, record
 from ..report.page import html
 from ..report.tables import check_comparable, comparison, setting
 from ..report.text import latex, markdown, to_csv
@@ -41,6 +41,7 @@ def write_report(
     notes += [f"Inference. {'; '.join(modes)}."]
     notes += [published.NOTE] if with_published else []
     tables = comparison(reports, published.published_beside(first) if with_published else None)
+    notes += [marks.NOTE] if any(table.marks for table in tables) else []
     for extension, render in _FORMATS.items():
         with atomic_path(Path(out, f"report.{extension}")) as scratch:
             scratch.write_text(render(tables, notes), encoding="utf-8", newline="")

@@ -2,8 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any
+from zlib import crc32
 
+import numpy as np
 from mmengine.dataset import BaseDataset
 
 from ..errors import InputError
@@ -13,12 +16,45 @@ from .transforms.stock import check_pipeline
 
 
 class SensorDataset(BaseDataset):
-    """A subclass sets ``modalities``, and lists its samples in :meth:`survey`."""
+    """A subclass sets ``modalities``, and lists its samples in :meth:`survey`.
+
+    Args:
+        views: Give each frame only so many augmented versions, so that its features can be cached.
+        **kwargs: The other arguments of the host's dataset.
+    """
 
     modalities: Modalities
     split: str
     # Set by SetupCheckHook: frames in other units than these are refused.
     units: Mapping[str, Units] = {}
+
+    def __init__(self, views: int | None = None, **kwargs: Any) -> None:
+        if views is not None and (not isinstance(views, int) or views < 1):
+            raise InputError(f"`views` is a number from 1, or None; not {views}.")
+        self.views = views
+        super().__init__(**kwargs)
+
+    def view(self, idx: int, number: int) -> Any:
+        """A sample through the pipeline, with random draws that depend only on it and ``number``.
+
+        An even chance of a flip becomes a flip of every other view.
+        """
+        results, state = self.get_data_info(idx), np.random.get_state()
+        np.random.seed(crc32(f"{results['sample_id']}/{number}".encode()))
+        try:
+            for step in self.pipeline.transforms:
+                if type(step).__name__ == "RandomFlip" and step.prob == 0.5:
+                    step = copy(step)
+                    step.prob = float(number % 2)
+                results = step(results)
+        finally:
+            np.random.set_state(state)
+        return results
+
+    def prepare_data(self, idx: int) -> Any:
+        if self.views is None:
+            return super().prepare_data(idx)
+        return self.view(idx, np.random.randint(self.views))
 
     @abstractmethod
     def survey(self) -> tuple[list[dict[str, Any]], list[str]]:

@@ -32,7 +32,8 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
         split: Replaces ``{split}`` in folder names, and names the split in reports.
         folds: ``dict(count=n, keep=[...])`` deals the samples into n folds and keeps some, to set
             frames aside from a training list.
-        **kwargs: The other arguments of ``BaseSegDataset``.
+        **kwargs: ``views``, the number of augmented versions that a frame has, if it is to be
+            limited; and the other arguments of ``BaseSegDataset``.
     """
 
     LABELS: Mapping[str, Any] = {}

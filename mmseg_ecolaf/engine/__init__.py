@@ -2,12 +2,14 @@
 
 from .hooks.calibration import CalibrationHook
 from .hooks.checkpoint import SensorCheckpointHook
+from .hooks.feature_cache import FeatureCacheHook
 from .hooks.folding import FoldBatchNormHook
 from .hooks.setup_check import SetupCheckHook
 from .sampler import TotalBatchSampler
 
 __all__ = [
     "CalibrationHook",
+    "FeatureCacheHook",
     "FoldBatchNormHook",
     "SensorCheckpointHook",
     "SetupCheckHook",

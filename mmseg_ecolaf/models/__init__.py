@@ -1,10 +1,15 @@
 """From a batch of frames to masses, labels and losses."""
 
 from .base import Request
+from .decode_heads.balanced_loss import BalancedLoss
 from .decode_heads.evidential import EvidentialHead
+from .decode_heads.fine import FineHead
 from .experts.base import Experts
 from .experts.separate import SeparateExperts
+from .experts.shared import SharedExperts
+from .experts.timm_backbone import TimmBackbone
 from .fusion.base import Fused, Fusion
+from .fusion.company import CompanyFusion
 from .fusion.read_out import ReadOut
 from .fusion.rules import AverageFusion, DempsterFusion
 from .preprocessor import SensorDataPreProcessor
@@ -14,18 +19,22 @@ from .robust.gates import GateCheck
 from .segmentors.base import SensorSegmentor
 from .segmentors.ecolaf import ECoLaF
 from .segmentors.late import LateFusion
+from .segmentors.single import SingleSensor
 from .segmentors.stacked import EarlyFusion, StackedSegmentor
 from .segmentors.tta import SensorTTAModel
 
 __all__ = [
     "AverageFusion",
+    "BalancedLoss",
     "Calibrator",
     "Check",
+    "CompanyFusion",
     "DempsterFusion",
     "ECoLaF",
     "EarlyFusion",
     "EvidentialHead",
     "Experts",
+    "FineHead",
     "Fused",
     "Fusion",
     "GateCheck",
@@ -36,6 +45,9 @@ __all__ = [
     "SensorSegmentor",
     "SensorTTAModel",
     "SeparateExperts",
+    "SharedExperts",
+    "SingleSensor",
     "StackedSegmentor",
+    "TimmBackbone",
     "Trust",
 ]

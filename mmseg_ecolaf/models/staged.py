@@ -17,6 +17,7 @@ from ..sensors import Frames
 from .base import Request, SensorModel
 from .experts.base import Experts, Features
 from .fusion.base import Fusion
+from .fusion.company import CompanyFusion
 from .fusion.read_out import ReadOut
 from .robust.check import Check, Trust
 from .utils.maps import Maps, upsample
@@ -48,7 +49,8 @@ class StagedModel(SensorModel):
     check: Check
     fusion: Fusion
     read_out: ReadOut
-    expert_loss, freeze_experts = 0.0, False
+    expert_loss: float | None = None
+    freeze_experts = False
 
     def _build_fusion(self, settings: Settings) -> Fusion:
         sensors, classes = self.modalities.names, self.num_classes
@@ -109,16 +111,37 @@ class StagedModel(SensorModel):
     def _label_losses(
         self, frames: Frames, features: Mapping[str, Features], label: Tensor
     ) -> dict[str, Tensor]:
-        """The loss of the fusion, and of each expert alone if ``expert_loss`` asks for it."""
+        """The loss of all sensors together, and of any subsets that the fusion trains on."""
         logits = {name: self.experts.logits(name, own) for name, own in features.items()}
         trust = Trust(frames.presence, tuple(frames.pixels))
+        subsets = self.fusion.prepare_step(list(logits), label)
         losses = add_prefix(self._fused_losses(logits, trust, label), "decode")
-        for name in logits if self.expert_loss else ():
-            own = label.where(trust.of([name])[:, 0] > 0, self.experts.ignore_index)
-            alone = self.experts.loss_by_mass(self.fusion.alone(name, logits[name]), own)
-            weight = self.expert_loss / len(self.modalities)
-            losses[f"{name}.loss_alone"] = weight * torch.stack(list(alone.values())).sum()
+
+        def seen_by(names: Sequence[str]) -> Tensor:
+            return label.where(trust.of(names).amax(1) > 0, self.experts.ignore_index)
+
+        alone_weight = self.fusion.alone_weight if self.expert_loss is None else self.expert_loss
+        for name in logits if alone_weight else ():
+            own = self.experts.loss_by_mass(self.fusion.alone(name, logits[name]), seen_by([name]))
+            losses[f"{name}.loss_alone"] = alone_weight / len(self.modalities) * sum(own.values())
+        for names, weight in subsets.items():
+            own = self._fused_losses({name: logits[name] for name in names}, trust, seen_by(names))
+            losses["loss_subset"] = losses.get("loss_subset", 0) + weight * sum(own.values())
         return losses
+
+    def upgrade(self, state_dict: dict[str, Any], prefix: str = "") -> None:
+        """Experts that were trained for plain Dempster get terms of zero, and so say the same."""
+        super().upgrade(state_dict, prefix)
+        fusion = f"{prefix}fusion."
+        if not isinstance(self.fusion, CompanyFusion) or f"{fusion}began_plain" in state_dict:
+            return
+        state_dict |= {fusion + k: v for k, v in self.fusion.weights_for_plain_experts().items()}
+        outputs = self.num_classes + 1
+        for key, own in self.state_dict().items():
+            stored = state_dict.get(prefix + key)
+            if stored is not None and stored.shape[:1] == (outputs,) != own.shape[:1]:
+                zeros = [torch.zeros_like(stored)] * (self.fusion.terms - 1)
+                state_dict[prefix + key] = torch.cat([stored, *zeros])
 
     def train(self, mode: bool = True) -> Any:
         super().train(mode)

@@ -10,6 +10,7 @@ from .base import SensorClassifier
 from .classifiers import EvidentialLateClassifier, JointClassifier
 from .evaluation import KnownAccuracy, RecognitionReportHook
 from .heads import DirichletHead, SoftmaxHead
+from .neighbours import MemoryHook, NeighbourClassifier, NeighbourHead
 from .stages import StagedTrainingHook
 from .streams import AlexNetNeck
 from .transforms import EncodeCropHHA, FitSquare, PackObject
@@ -19,6 +20,7 @@ from mmpretrain.registry import HOOKS, TRANSFORMS  # isort: skip
 
 TRANSFORMS.register_module(module=datasets.LoadSensors)
 for _hook in (
+    engine.FeatureCacheHook,
     engine.FoldBatchNormHook,
     engine.SensorCheckpointHook,
     engine.SetupCheckHook,
@@ -34,6 +36,9 @@ __all__ = [
     "FitSquare",
     "JointClassifier",
     "KnownAccuracy",
+    "MemoryHook",
+    "NeighbourClassifier",
+    "NeighbourHead",
     "PackObject",
     "RecognitionReportHook",
     "SensorClassifier",

@@ -70,8 +70,18 @@ class JointClassifier(SensorClassifier):
         return {"loss": self.head.loss(self._joined(frames, Cache()), label)}
 
 
+class StagedClassifier(StagedModel, SensorClassifier):
+    """The four stages, on maps of one pixel."""
+
+    def _output_size(self, frames: Frames) -> Sequence[int]:
+        return 1, 1
+
+    def maps(self, frames: Frames, request: Request) -> Maps:
+        return {name: x[..., 0, 0] for name, x in super().maps(frames, request).items()}
+
+
 @MODELS.register_module()
-class EvidentialLateClassifier(StagedModel, SensorClassifier):
+class EvidentialLateClassifier(StagedClassifier):
     """ECoLaF's four stages on whole images: each stream gives a mass, or is left out.
 
     Args:
@@ -97,12 +107,6 @@ class EvidentialLateClassifier(StagedModel, SensorClassifier):
             self.modalities, stream, from_scratch, self.num_classes, rule.eps
         )
         self._add_stages(check, health, rule, read_out, calibrate=False)
-
-    def _output_size(self, frames: Frames) -> Sequence[int]:
-        return 1, 1
-
-    def maps(self, frames: Frames, request: Request) -> Maps:
-        return {name: x[..., 0, 0] for name, x in super().maps(frames, request).items()}
 
     def frame_losses(self, frames: Frames, samples: Samples, label: Tensor) -> dict[str, Tensor]:
         features, losses = self.experts.training_features(frames)

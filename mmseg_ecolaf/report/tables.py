@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import InputError
+from .marks import losses
 from .record import Report
 
 Row = tuple[str, Sequence[float | None]]
@@ -42,11 +43,18 @@ class Table(NamedTuple):
     summary: tuple[Row, ...] = ()
     digits: int = 2
     chart: bool = False
+    # Signs to print beside a value, by its row and column.
+    marks: Mapping[tuple[str, str], str] = {}
 
     def cells(self) -> list[list[str]]:
         """The header and every row, as text."""
+
+        def cell(row: str, column: str, value: float | None) -> str:
+            text = "-" if value is None else f"{value:.{self.digits}f}"
+            return f"{self.marks.get((row, column), '')} {text}".strip()
+
         body = [
-            [name, *("-" if value is None else f"{value:.{self.digits}f}" for value in values)]
+            [name, *(cell(name, *pair) for pair in zip(self.columns, values, strict=True))]
             for name, values in (*self.rows, *self.summary)
         ]
         return [[self.corner, *self.columns], *body]
@@ -173,6 +181,7 @@ def comparison(runs: Runs, published: Mapping[str, Any] | None = None) -> list[T
     for label in dict.fromkeys(label for run in runs.values() for label in run["failures"]):
         entries = {name: run["failures"].get(label) for name, run in runs.items()}
         entries |= published or {} if label == "zeroed" else {}
-        tables.append(subset_table(f"{metric} (%), failure: {label}", entries, metric))
+        table = subset_table(f"{metric} (%), failure: {label}", entries, metric)
+        tables.append(table._replace(marks=losses(runs, label)))
     by_class = [_class_table(*run) for run in runs.items()] if metric == "mIoU" else []
     return [*tables, *overview(runs), *by_class]

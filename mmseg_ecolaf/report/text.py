@@ -18,6 +18,8 @@ _LATEX = {
     "[": "{[}",
     "*": "{*}",
     "Ω": r"$\Omega$",
+    "†": r"\dag{}",
+    "‡": r"\ddag{}",
     "\n": " ",
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }
@@ -65,6 +67,8 @@ def to_csv(tables: Sequence[Table], notes: Sequence[str]) -> str:
             for column, value in zip(table.columns, values, strict=True):
                 if value is not None:
                     writer.writerow([*map(_inert, (table.title, name, column)), value])
+        for (name, column), mark in table.marks.items():
+            writer.writerow([*map(_inert, (f"{table.title}, marks", name, column)), mark])
     return "\ufeff" + buffer.getvalue()
 
 

@@ -53,7 +53,7 @@ def calibrator_of(runner: Runner) -> Calibrator | None:
 def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
     """Patches of mass, conflict, trust and label.
 
-    They come with all sensors, with any subset, without each sensor, and from corrupted frames.
+    They come with all sensors, with each alone, without each, and from corrupted frames.
     """
     data = model.data_preprocessor(batch, False)
     inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
@@ -63,12 +63,13 @@ def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iter
     frames = Frames.split(inputs, samples, model.modalities).crop((rows, columns))
     labels = torch.stack([_labels_like(sample, size) for sample in samples])
     labels = labels[..., slice(*rows), slice(*columns)]
-    alive = random.randint(1, max(sensors - 1, 1))
-    subsets = inputs.new_tensor([random.sample(range(sensors), sensors) for _ in samples]) < alive
-    # Every frame loses each sensor in turn. If only some did, the calibrator would put the errors
-    # of a hard frame down to the sensor that it happened to lose.
-    losses = 1 - torch.eye(sensors, device=inputs.device) if sensors > 1 else ()
-    cases = [(frames, [1, subsets, *losses])]
+    # Every frame is seen in each of these subsets. If only some were, the calibrator would put the
+    # errors of a hard frame down to the subset that it happened to get.
+    alone = torch.eye(sensors, device=inputs.device)
+    subsets = [1, *(alone if sensors > 1 else ()), *(1 - alone if sensors > 2 else ())]
+    if sensors > 3:
+        subsets.append(inputs.new_tensor(random.sample(range(sensors), sensors)) < sensors // 2)
+    cases = [(frames, subsets)]
     if isinstance(model.check, GateCheck) and model.check.repairers:
         cases.append((model.check.corrupt.all_sensors(frames, model.modalities), [1]))
     for given, survivors in cases:

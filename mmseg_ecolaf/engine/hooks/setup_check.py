@@ -29,6 +29,7 @@ _BEHAVIOUR: dict[str, Any] = {
     "discount": True, "lam": LAMBDA, "eps": EPSILON, "align_corners": False, "style": "pytorch",
     "join": "concat", "gain": 10.0, "strides": None, "dilations": None, "in_index": None,
     "out_indices": None, "pool_scales": None, "num_heads": None, "act_cfg": None,
+    "input_size": 1.0, "rows": False,
 }  # fmt: skip
 _UNRELATED = ("modalities", "test_cfg", "data_preprocessor", "health", "norm_cfg")
 
@@ -41,8 +42,16 @@ def _behaviour(config: Mapping[str, Any], path: str = "model") -> Iterator[tuple
             yield from _behaviour(value, f"{path}.{key}")
 
 
-def _check_behaviour(name: str, stored: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+def _check_behaviour(
+    name: str, stored: Mapping[str, Any], config: Mapping[str, Any], resumes: bool
+) -> None:
     theirs, ours = dict(_behaviour(stored)), dict(_behaviour(as_data(config.get("module", config))))
+    # CompanyFusion also runs experts that were trained for the plain rule, but cannot resume them.
+    before, now = (own.pop("model.fusion.type", "DempsterFusion") for own in (theirs, ours))
+    if resumes or (before, now) != ("DempsterFusion", "CompanyFusion"):
+        theirs["model.fusion.type"], ours["model.fusion.type"] = before, now
+    for own in (theirs, ours) if before == "CompanyFusion" else ():
+        own.setdefault("model.fusion.discount", "unset")
     for path in {**theirs, **ours}:
         default = _BEHAVIOUR.get(path.rpartition(".")[2])
         before, now = theirs.get(path, default), ours.get(path, default)
@@ -92,7 +101,7 @@ class SetupCheckHook(Hook):
             )
         fine_tunes = not (is_resuming(runner) or getattr(model, "freeze_experts", False))
         if not (is_training(runner) and fine_tunes):
-            _check_behaviour(name, self.stored["model"], runner.cfg.model)
+            _check_behaviour(name, self.stored["model"], runner.cfg.model, is_resuming(runner))
 
     def _check_dataset(self, runner: Runner, split: str, dataset: Any) -> None:
         model, classes = unwrap(runner.model), dataset.metainfo["classes"]

@@ -18,7 +18,10 @@ from ...belief.loss import PROBABILITY_FLOOR
 from ...belief.mass import EPSILON
 from ...errors import InputError
 from ..utils.maps import upsample
+from .balanced_loss import BalancedLoss
 
+# These need no full-size map of every class.
+_ON_THE_MASS = (CrossEntropyLoss, BalancedLoss)
 _PROTOCOL = ("loss", "predict", "loss_by_feat", "predict_by_feat")
 
 
@@ -31,12 +34,14 @@ def _as_list(losses: Any) -> list[Any]:
 
 
 def with_default_losses(head: Mapping[str, Any]) -> dict[str, Any]:
-    """A head's config in which cross-entropy does not count ignored pixels in its mean."""
+    """A head's config in which cross-entropy leaves ignored pixels out, and losses know K."""
     config = copy.deepcopy(dict(head))
     config["loss_decode"] = _as_list(config.get("loss_decode") or {"type": "CrossEntropyLoss"})
     for loss in config["loss_decode"]:
         if loss["type"] == "CrossEntropyLoss":
             loss.setdefault("avg_non_ignore", True)
+        elif loss["type"] == "BalancedLoss":
+            loss["num_classes"] = config["num_classes"]
     return config
 
 
@@ -44,9 +49,14 @@ def stock_head(head: Mapping[str, Any]) -> Mapping[str, Any]:
     return head["head"] if head["type"] == "EvidentialHead" else head
 
 
-def evidential(eps: float) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+def evidential(eps: float, terms: int) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
     """The function that makes a stock head's config evidential."""
-    return lambda head: {"type": "EvidentialHead", "head": stock_head(head), "eps": eps}
+    return lambda head: {
+        "type": "EvidentialHead",
+        "head": stock_head(head),
+        "eps": eps,
+        "terms": terms,
+    }
 
 
 def _check_protocol(name: Any) -> None:
@@ -78,9 +88,10 @@ class EvidentialHead(BaseModule):
         head: The stock head's config, with ``num_classes`` = K. Its losses, sampler,
             ``ignore_index`` and ``align_corners`` apply.
         eps: ε of DSmP.
+        terms: How many sets of K + 1 logits the fusion wants. The first is the expert's own.
     """
 
-    def __init__(self, head: Mapping[str, Any], eps: float = EPSILON) -> None:
+    def __init__(self, head: Mapping[str, Any], eps: float = EPSILON, terms: int = 1) -> None:
         super().__init__()
         _check_protocol(head["type"])
         config = with_default_losses(head)
@@ -88,7 +99,7 @@ class EvidentialHead(BaseModule):
         if self.num_classes < 2:
             raise InputError("An evidential head needs `num_classes` of 2 or more.")
         config.pop("out_channels", None)
-        self.head = MODELS.build({**config, "num_classes": self.num_classes + 1})
+        self.head = MODELS.build({**config, "num_classes": terms * (self.num_classes + 1)})
         self.eps, self.align_corners = eps, self.head.align_corners
         self.losses = _as_list(self.head.loss_decode)
         weights = [getattr(loss, "class_weight", None) for loss in self.losses]
@@ -105,7 +116,7 @@ class EvidentialHead(BaseModule):
 
     def mass(self, features: Sequence[Tensor]) -> Tensor:
         """``(N, K+1, h, w)`` in float32, at the head's own resolution."""
-        return belief.from_logits(self.logits(features))
+        return belief.from_logits(self.logits(features)[:, : self.num_classes + 1])
 
     def log_probabilities(self, mass: Tensor, size: Sequence[int]) -> Tensor:
         probabilities = belief.dsmp(upsample(mass, size, self.align_corners), self.eps)
@@ -132,7 +143,7 @@ class EvidentialHead(BaseModule):
         """The configured losses of a mass map against labels ``(N, H, W)``."""
         sampler, ignore = self.head.sampler, self.head.ignore_index
         logits = weight = None
-        if sampler is not None or any(type(loss) is not CrossEntropyLoss for loss in self.losses):
+        if sampler is not None or any(type(loss) not in _ON_THE_MASS for loss in self.losses):
             logits = self.log_probabilities(mass, label.shape[1:])
         if sampler is not None:
             weight = sampler.sample(logits, label[:, None])
@@ -140,6 +151,8 @@ class EvidentialHead(BaseModule):
         for index, loss in enumerate(self.losses):
             if type(loss) is CrossEntropyLoss:
                 value = self._cross_entropy(index, mass, label, weight)
+            elif type(loss) is BalancedLoss and sampler is None:
+                value = loss.of_probabilities(belief.dsmp(mass, self.eps), label, ignore)
             else:
                 value = loss(logits, label, weight=weight, ignore_index=ignore)
             values[loss.loss_name] = values.get(loss.loss_name, 0) + value

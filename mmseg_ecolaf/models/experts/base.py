@@ -31,7 +31,12 @@ def by_sensor(modules: Mapping[str, nn.Module], into: ModuleDict | None = None) 
 
 def idle_loss(module: nn.Module) -> Tensor:
     """Zero, as a function of every parameter: DDP waits for a gradient from each."""
-    return torch.stack([parameter.sum() for parameter in module.parameters()]).sum() * 0
+    return (
+        torch.stack(
+            [parameter.sum() for parameter in module.parameters() if parameter.requires_grad]
+        ).sum()
+        * 0
+    )
 
 
 class Experts(BaseModule):

@@ -37,6 +37,11 @@ class Fusion(BaseModule):
         eps: ε of DSmP, which turns masses into probabilities.
     """
 
+    # The sets of K + 1 logits that it takes from each expert.
+    terms = 1
+    # The weight of the experts' losses when alone.
+    alone_weight = 0.0
+
     def __init__(self, sensors: Sequence[str], num_classes: int, eps: float = EPSILON) -> None:
         super().__init__()
         self.sensors, self.num_classes, self.eps = tuple(sensors), num_classes, eps
@@ -53,6 +58,10 @@ class Fusion(BaseModule):
     def alone(self, name: str, logits: Tensor) -> Tensor:
         """The mass of one sensor's expert, when no other sensor is there."""
         return belief.from_logits(logits)
+
+    def prepare_step(self, names: Sequence[str], label: Tensor) -> dict[tuple[str, ...], float]:
+        """Called in each training step. Returns more subsets to train on, with their weights."""
+        return {}
 
     def _masses(self, logits: Mapping[str, Tensor], trust: Tensor) -> list[Tensor]:
         return [self.alone(*pair) for pair in logits.items()]

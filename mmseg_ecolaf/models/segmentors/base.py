@@ -22,6 +22,13 @@ from ..decode_heads.evidential import stack_labels
 from ..utils.audit import SAME_CONFIG
 from ..utils.maps import Maps, in_original_frame, slide, store, upsample
 
+_OF_ECOLAF = ("check", "health", "fusion", "read_out", "calibrate", "expert_loss", "compiled")
+
+
+def without_stages(settings: Mapping[str, Any], *more: str) -> dict[str, Any]:
+    """So that a baseline can take ECoLaF's config with only its ``type`` changed."""
+    return {key: value for key, value in settings.items() if key not in (*_OF_ECOLAF, *more)}
+
 
 def softmax_at(logits: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
     return upsample(widen(logits).contiguous(), size, align_corners).softmax(dim=1)

@@ -37,7 +37,8 @@ class ECoLaF(StagedModel, SensorSegmentor):
         read_out: The last stage. By default ``ReadOut``.
         health: Short for a ``check`` of type ``GateCheck`` with these settings.
         calibrate: Short for a ``read_out`` of type ``Calibrator``.
-        expert_loss: The weight of the experts' own losses, averaged over the experts.
+        expert_loss: The weight of the experts' own losses, averaged over the experts. By default
+            the fusion decides: 0 for the paper's, and 2 a sensor for ``CompanyFusion``.
         freeze_experts: Train only the check, to add it to a finished checkpoint.
         compiled: Run the experts, the fusion and the loss through ``torch.compile``.
         **kwargs: Those of ``SensorSegmentor``.
@@ -58,7 +59,7 @@ class ECoLaF(StagedModel, SensorSegmentor):
         read_out: Settings = None,
         health: Settings = None,
         calibrate: bool = False,
-        expert_loss: float = 0.0,
+        expert_loss: float | None = None,
         freeze_experts: bool = False,
         compiled: bool = False,
         **kwargs: Any,
@@ -69,7 +70,12 @@ class ECoLaF(StagedModel, SensorSegmentor):
         parts = {"backbone": backbone, "neck": neck, "decode_head": decode_head}
         parts["auxiliary_head"] = auxiliary_head  # type: ignore[assignment]
         self.experts = build_experts(
-            self.modalities, experts, parts, overrides, from_scratch, evidential(rule.eps)
+            self.modalities,
+            experts,
+            parts,
+            overrides,
+            from_scratch,
+            evidential(rule.eps, rule.terms),
         )
         self.align_corners = self.experts.align_corners
         self._add_stages(check, health, rule, read_out, calibrate)

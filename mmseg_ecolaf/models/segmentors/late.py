@@ -14,7 +14,7 @@ from ..decode_heads.evidential import with_default_losses
 from ..experts.base import Parts
 from ..experts.build import build_experts
 from ..utils.maps import Maps
-from .base import SensorSegmentor, labelled_where, softmax_at
+from .base import SensorSegmentor, labelled_where, softmax_at, without_stages
 
 
 @MODELS.register_module()
@@ -24,7 +24,7 @@ class LateFusion(SensorSegmentor):
     Args:
         modalities: The sensors, as handed to the dataset.
         backbone: This and the next six are as in ``ECoLaF``.
-        **kwargs: Those of ``SensorSegmentor``.
+        **kwargs: Those of ``SensorSegmentor``. What configures ECoLaF's other stages is not used.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class LateFusion(SensorSegmentor):
         experts: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(modalities, decode_head["num_classes"], **kwargs)
+        super().__init__(modalities, decode_head["num_classes"], **without_stages(kwargs))
         parts = {"backbone": backbone, "neck": neck, "decode_head": decode_head}
         parts["auxiliary_head"] = auxiliary_head  # type: ignore[assignment]
         self.experts = build_experts(

@@ -16,7 +16,8 @@ from ..decode_heads.evidential import with_default_losses
 from ..experts.base import Parts
 from ..utils.inputs import fit_input, widened
 from ..utils.weights import without_pretrained
-from .base import SensorSegmentor
+from .base import SensorSegmentor, without_stages
+from .joint_head import JointHeadNetwork
 
 _SLIDING = ("mode", "crop_size", "stride")
 
@@ -31,6 +32,7 @@ class StackedSegmentor(SensorSegmentor):
             its ``data_preprocessor`` is not used.
         from_scratch: Load no pretrained weights.
         corruption: ``failures`` and ``prob``: fail that share of the training frames in those ways.
+        sensor_dropout: The chance that a sensor of a training sample is zeroed.
         **kwargs: Those of ``SensorSegmentor``.
     """
 
@@ -40,17 +42,31 @@ class StackedSegmentor(SensorSegmentor):
         segmentor: Mapping[str, Any],
         from_scratch: bool = False,
         corruption: Mapping[str, Any] | None = None,
+        sensor_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         config = ConfigDict(without_pretrained(segmentor) if from_scratch else segmentor)
-        config.backbone, width = widened(config.backbone, Modalities(modalities).channels)
-        network = MODELS.build(ConfigDict({**config, "data_preprocessor": None}))
+        network = self._network(Modalities(modalities), config)
         windows = {k: v for k, v in (network.test_cfg or {}).items() if k in _SLIDING}
         kwargs["test_cfg"] = {**windows, **(kwargs.get("test_cfg") or {})}
         super().__init__(modalities, network.num_classes, **kwargs)
         self.network, self.align_corners = network, network.align_corners
-        fit_input(network, network.backbone, width)
         self.corrupt = None if corruption is None else Corrupter(**corruption)
+        self.sensor_dropout = sensor_dropout
+
+    @staticmethod
+    def _network(modalities: Modalities, config: ConfigDict) -> Any:
+        config.backbone, width = widened(config.backbone, modalities.channels)
+        network = MODELS.build(ConfigDict({**config, "data_preprocessor": None}))
+        fit_input(network, network.backbone, width)
+        return network
+
+    def _with_dropout(self, frames: Frames) -> Frames:
+        """Each sample keeps at least one sensor that it has."""
+        draws = torch.rand_like(frames.presence) * frames.presence
+        kept = (draws >= self.sensor_dropout) | (draws == draws.amax(1, keepdim=True))
+        columns = zip(frames.pixels.items(), kept.T[..., None, None, None], strict=True)
+        return frames.with_pixels({name: x.where(keep, 0) for (name, x), keep in columns})
 
     def logits(self, frames: Frames) -> Tensor:
         metas = [{"img_shape": frames.size}]  # heads read only the first
@@ -61,6 +77,8 @@ class StackedSegmentor(SensorSegmentor):
     def frame_losses(self, frames: Frames, samples: Samples) -> dict[str, Tensor]:
         if self.corrupt is not None:
             frames = self.corrupt.all_sensors(frames, self.modalities)
+        if self.sensor_dropout:
+            frames = self._with_dropout(frames)
         return self.network.loss(frames.stacked(), samples)
 
     def extract_feat(self, inputs: Tensor) -> list[Tensor]:
@@ -77,7 +95,8 @@ class EarlyFusion(StackedSegmentor):
         decode_head: Likewise.
         neck: Likewise.
         auxiliary_head: Likewise.
-        **kwargs: Those of ``StackedSegmentor``.
+        experts: With ``SharedExperts``, one head takes the features of all sensors.
+        **kwargs: Those of ``StackedSegmentor``. What configures ECoLaF's other stages is not used.
     """
 
     def __init__(
@@ -87,6 +106,7 @@ class EarlyFusion(StackedSegmentor):
         decode_head: Parts,
         neck: Parts | None = None,
         auxiliary_head: Parts | list[Parts] | None = None,
+        experts: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         if isinstance(auxiliary_head, list):
@@ -99,4 +119,12 @@ class EarlyFusion(StackedSegmentor):
             "decode_head": with_default_losses(decode_head),
         }
         segmentor = {"type": "EncoderDecoder", **parts, "auxiliary_head": auxiliary_head}
-        super().__init__(modalities, segmentor, **kwargs)
+        if (experts or {}).get("type") == "SharedExperts":
+            segmentor["experts"] = experts
+        super().__init__(modalities, segmentor, **without_stages(kwargs, "overrides"))
+
+    @staticmethod
+    def _network(modalities: Modalities, config: ConfigDict) -> Any:
+        if "experts" not in config:
+            return StackedSegmentor._network(modalities, config)
+        return JointHeadNetwork(modalities, config.backbone, config.decode_head, config.experts)

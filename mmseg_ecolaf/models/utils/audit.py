@@ -19,7 +19,7 @@ _VERSION_1_KEYS = {
 }
 # The stages that training can add to finished experts, and that a config may leave out.
 ADDABLE = ("check.", "read_out.")
-_UNUSED_IN_PREDICTION = {"auxiliary_head", "num_batches_tracked"}
+_UNUSED_IN_PREDICTION = {"auxiliary_head", "loss_decode", "num_batches_tracked"}
 
 
 def upgrade_keys(state_dict: MutableMapping[str, Tensor], prefix: str = "") -> None:

@@ -45,7 +45,19 @@ def fold_batch_norm(model: nn.Module, dtype: torch.dtype | None = None) -> Calla
     Args:
         dtype: The type that autocast will convolve in, so that it need not cast at every call.
     """
-    pairs = [p for m in model.modules() for p in _neighbours(m) if p[1] and _foldable(*p)]
+    kept = {
+        m
+        for part in model.modules()
+        if getattr(part, "keep_unfolded", False)
+        for m in part.modules()
+    }
+    pairs = [
+        p
+        for m in model.modules()
+        if m not in kept
+        for p in _neighbours(m)
+        if p[1] and _foldable(*p)
+    ]
     for conv, norm in pairs:
         statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
         weight, bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics)

@@ -34,7 +34,7 @@ def without_pretrained(config: Any) -> Any:
             key == "init_cfg" and _pretrained_source(value)
         ):
             kept[key] = without_pretrained(value)
-    if str(kept.get("type")).endswith("TIMMBackbone"):  # MMSeg's downloads by default
+    if str(kept.get("type")).lower().endswith("timmbackbone"):  # these download by default
         kept["pretrained"] = False
     if isinstance(kept.get("model_name"), str):  # timm knows its own models without the hub
         kept["model_name"] = re.sub("^hf[-_]hub:timm/", "", kept["model_name"])
@@ -45,7 +45,7 @@ def has_pretrained(module: nn.Module) -> bool:
     return bool(_pretrained_source(getattr(module, "init_cfg", None)))
 
 
-def _check_match(
+def check_match(
     source: str, module: nn.Module, state_dict: Mapping[str, Any], prefix: str, *_: Any
 ) -> None:
     own = dict(module.named_parameters())
@@ -70,6 +70,6 @@ def auditing_pretrained(model: nn.Module) -> Iterator[None]:
             named = getattr(part, "pretrained", None)
             source = _pretrained_source(getattr(part, "init_cfg", None))
             if source := source or (named if isinstance(named, str) else None):
-                check = partial(_check_match, source)
+                check = partial(check_match, source)
                 hooks.enter_context(part.register_load_state_dict_pre_hook(check))
         yield

@@ -1,0 +1,13 @@
+# For a GPU. It has run only on generated files: the rank, rate and length are not tuned.
+_base_ = ["./_base_/models/dinov2.py", "./_base_/datasets/mcubes.py", "./_base_/runtime.py"]
+model = dict(
+    modalities=_base_.modalities,
+    data_preprocessor=dict(size=(512, 512), pad_black=True),
+    experts=dict(adapter_rank=16),
+    decode_head=dict(num_classes=20),
+)
+optim_wrapper = dict(
+    paramwise_cfg=dict(custom_keys=dict(adapters=dict(lr_mult=0.1))),
+)
+train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=100, val_interval=5)
+default_hooks = dict(checkpoint=dict(interval=5, save_best="mIoU"))

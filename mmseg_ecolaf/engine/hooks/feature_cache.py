@@ -1,0 +1,84 @@
+"""Computing a frozen backbone's features once for each view of a frame."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import barrier
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from tqdm import tqdm
+
+from mmseg.registry import HOOKS
+
+from ...datasets.base import members
+from ...models.base import unwrap
+from ...models.experts.feature_cache import FeatureCache
+from ...models.experts.shared_backbone import SharedBackbone
+from ...sensors import Frames
+
+
+@HOOKS.register_module()
+class FeatureCacheHook(Hook):
+    """Keeps a shared backbone's features on disk, if the training dataset has ``views``.
+
+    Args:
+        enable: Turning it off changes only the time.
+        folder: Where to keep them. Runs may share it.
+        max_gib: The most that the folder holds.
+        test: Use it in tests too, which helps when several models score the same frames.
+    """
+
+    priority = 95  # after every check that could refuse the run, and before `MemoryHook`
+
+    def __init__(
+        self,
+        enable: bool = True,
+        folder: str = "work_dirs/feature_cache",
+        max_gib: float = 20,
+        test: bool = False,
+    ) -> None:
+        self.enable, self.folder, self.test = enable, Path(folder), test
+        self.max_bytes = int(max_gib * 2**30)
+        self.shared: SharedBackbone | None = None
+
+    def _attach(self, runner: Runner) -> SharedBackbone | None:
+        model = unwrap(runner.model)
+        shared = next((m for m in model.modules() if isinstance(m, SharedBackbone)), None)
+        if not self.enable or shared is None or len(shared.adapters) == len(model.modalities):
+            return None
+        shared.cache = FeatureCache(self.folder, self.max_bytes, shared.identity())
+        self.shared = shared
+        return shared
+
+    def before_train(self, runner: Runner) -> None:
+        datasets, model = members(runner.train_dataloader.dataset), unwrap(runner.model)
+        repeats = all(getattr(dataset, "views", None) for dataset in datasets)
+        runs_experts = not getattr(model, "freeze_experts", False)
+        if repeats and runs_experts and (shared := self._attach(runner)):
+            self._fill(runner, shared, datasets)
+            barrier()
+
+    @torch.no_grad()
+    def _fill(self, runner: Runner, shared: SharedBackbone, datasets: list[Any]) -> None:
+        model = unwrap(runner.model).train()
+        views = [(d, i, n) for d in datasets for i in range(len(d)) for n in range(d.views)]
+        own = views[runner.rank :: runner.world_size]
+        progress = tqdm(own, "Features", unit="view", mininterval=1, disable=runner.rank > 0)
+        for dataset, index, number in progress:
+            if shared.cache is None or shared.cache.full:
+                runner.logger.info(f"{self.folder} is full. The rest is computed at each use.")
+                break
+            batch = runner.train_dataloader.collate_fn([dataset.view(index, number)])
+            data = model.data_preprocessor(batch, True)
+            frames = Frames.split(data["inputs"], data["data_samples"], model.modalities)
+            with runner.optim_wrapper.optim_context(model):  # in the precision of training
+                shared({n: x for n, x in frames.wanted.items() if n not in shared.adapters})
+
+    def before_test(self, runner: Runner) -> None:
+        if self.test:
+            self._attach(runner)
+
+    def after_run(self, runner: Runner) -> None:
+        if self.shared is not None:
+            self.shared.cache = None
