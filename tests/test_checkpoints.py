@@ -52,6 +52,8 @@ def test_pickled_objects_and_config_text_do_not_run(paper):
         dict(TIMM, norm_layer="this"),
         dict(TIMM, model_name="hf-hub:someone/model"),
         [("type", "this")],
+        dict(cache=dict(type="io.open", file="ran", mode="w")),
+        dict(units=dict(model_name="local-dir:models")),
     ],
 )
 def test_a_description_cannot_name_a_module_file_or_address(paper, part):
@@ -68,6 +70,14 @@ def test_a_description_cannot_add_an_entry_or_a_step_that_reads_files(paper):
     with pytest.raises(InputError, match="not safe"):
         SensorInferencer(described(paper.checkpoint, lambda d: d["pipeline"].append(step)))
     assert not Path("ran").exists()
+
+
+def test_a_model_that_trained_with_synchronised_batch_norm_loads(paper):
+    def synchronise(description):
+        description["model"]["backbone"]["norm_cfg"] = dict(type="SyncBN")
+
+    model = SensorInferencer(described(paper.checkpoint, synchronise)).model
+    assert isinstance(model.experts["rgb"].backbone.norm1, torch.nn.modules.batchnorm._BatchNorm)
 
 
 def test_what_only_training_reads_is_dropped_on_loading_too(paper):

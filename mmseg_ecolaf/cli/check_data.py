@@ -16,7 +16,6 @@ from mmengine.registry import DATASETS, init_default_scope
 from tqdm import tqdm
 
 from ..config_files import load_config
-from ..datasets.base import member_configs
 from ..datasets.io.decode import Raster
 from ..datasets.io.sensors import align, check_size, read_sensor
 from ..datasets.survey import agreed_units, before_loading, check_recorded
@@ -24,6 +23,7 @@ from ..datasets.transforms.stock import check_pipeline
 from ..errors import InputError
 from ..files import save_picture
 from ..parallel import in_threads
+from ..pipelines import member_configs
 from ..report.tables import Table
 from ..report.text import markdown_table
 from ..sensors.modality import Modalities, Modality, full_scale

@@ -89,13 +89,6 @@ def members(dataset: Any) -> list[Any]:
     return members(dataset.dataset) if hasattr(dataset, "dataset") else [dataset]
 
 
-def member_configs(config: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Like :func:`members`, for a dataset's config."""
-    if "datasets" in config:
-        return [member for inner in config["datasets"] for member in member_configs(inner)]
-    return member_configs(config["dataset"]) if "dataset" in config else [config]
-
-
 def entries(dataset: Any) -> Iterator[dict[str, Any]]:
     """Each sample's entry, once, without reading its files."""
     for member in members(dataset):

@@ -6,10 +6,9 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..datasets.base import member_configs
 from ..errors import InputError
 from ..models.utils.weights import without_pretrained
-from ..pipelines import inference_pipeline
+from ..pipelines import inference_pipeline, member_configs
 from ..sensors.units import Units, parse_units, units_as_data
 
 KEY = "ecolaf"

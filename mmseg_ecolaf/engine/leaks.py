@@ -7,9 +7,10 @@ from typing import Any
 from mmengine.registry import DATASETS
 from mmengine.runner import Runner
 
-from ..datasets.base import entries, member_configs
+from ..datasets.base import entries
 from ..datasets.survey import fingerprint
 from ..errors import InputError
+from ..pipelines import member_configs
 from .hooks.calibration import calibrator_of
 
 _REMEDY = (
@@ -28,7 +29,8 @@ def _test_samples(runner: Runner) -> Iterable[Mapping[str, Any]]:
     for settings in member_configs(loader["dataset"]) if loader else ():
         try:
             dataset = DATASETS.build({**settings, "lazy_init": True})
-            samples = dataset.survey()[0] if hasattr(dataset, "survey") else []
+            complete = not hasattr(dataset, "survey") or not (found := dataset.survey())[1]
+            samples = list(entries(dataset)) if complete else found[0]
         except InputError:  # training needs no test files
             continue
         yield from (sample for sample in samples if sample["img_path"])
@@ -48,7 +50,7 @@ def check_leaks(runner: Runner, trained_before: Collection[str]) -> None:
     if not runner.val_loop or (use := _use_of_validation(runner)) is None:
         return
     held = {
-        mark: sample["sample_id"]
+        mark: sample.get("sample_id", sample["img_path"])
         for sample in entries(runner.val_dataloader.dataset)
         for mark in _marks(sample)
     }
