@@ -51,12 +51,15 @@ class ResultFolder:
         ledger = self.folder / self.LEDGER
         self._written = set(ledger.read_text().split()) if ledger.is_file() else set()
 
-    def _mark(self, path: Path, content: bytes) -> str:
-        name = os.fsencode(path.relative_to(self.folder).as_posix())
-        return blake2b(name + content, digest_size=12).hexdigest()
+    def _mark(self, path: Path, content: Path) -> str:
+        digest = blake2b(os.fsencode(path.relative_to(self.folder).as_posix()), digest_size=12)
+        with content.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+        return digest.hexdigest()
 
     def owns(self, path: Path) -> bool:
-        return path.is_file() and self._mark(path, path.read_bytes()) in self._written
+        return path.is_file() and self._mark(path, path) in self._written
 
     def check(self, path: Path) -> None:
         if path.exists() and not self.owns(path):
@@ -70,11 +73,16 @@ class ResultFolder:
         if self.owns(path):
             path.unlink()
 
-    def write(self, path: Path, content: bytes) -> None:
-        """The ledger's entry comes first, so that a kill leaves no file that it does not list."""
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Like :func:`atomic_path`. The ledger's entry is written before the file appears."""
         self.check(path)
-        self._written.add(mark := self._mark(path, content))
         with atomic_path(path) as scratch:
+            yield scratch
+            self._written.add(mark := self._mark(path, scratch))
             with (self.folder / self.LEDGER).open("a") as ledger:
                 ledger.write(f"{mark}\n")
+
+    def write(self, path: Path, content: bytes) -> None:
+        with self.writing(path) as scratch:
             scratch.write_bytes(content)

@@ -32,7 +32,8 @@ SLIDE = [
 ]
 MODES = {"whole": ([], []), "slide": (SLIDE, []), "tta": ([], ["--tta"])}
 EVERY_FAILURE = (
-    "zeroed,removed,black,saturated,noise,salt_pepper,blur,region,misaligned,frozen,rmm,nm"
+    "zeroed,removed,black,saturated,noise,salt_pepper,blur,region,misaligned,frozen,rmm,nm,"
+    "holes,lagging"
 )
 
 

@@ -1,6 +1,6 @@
 """Prediction from Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from ..models import Request
+from ..models.robust.staleness import StaleWatch
 from ..models.utils.folding import fold_batch_norm
+from ..sensors import Frames
 from ..visualization.panel import panel, seen_frames
 from .checkpoint import load_model
 from .results import as_arrays
@@ -91,9 +93,35 @@ class SensorInferencer(BaseInferencer):
             results += self.postprocess(outcomes, pictures, return_datasamples)
         return results if many else results[0]
 
+    def stream(self, samples: Iterable[Any], return_vis: bool = False) -> Iterator[Any]:
+        """Predict samples in time order, as they arrive, and yield a result for each.
+
+        A sensor that repeats its frame while another moves is left out, and its entry in the
+        result is ``stale``. A sample with no sensor at all yields None.
+        """
+        watch = StaleWatch()
+        for sample in samples:
+            if not self.model.modalities.by_name(sample):
+                yield None
+                continue
+            outcomes = self.forward(self.collate_fn([self.pipeline(sample)]), return_vis, watch)
+            pictures = self.visualize(sample, outcomes) if return_vis else []
+            yield from self.postprocess(outcomes, pictures, False)
+
+    def _leave_out_stale(self, watch: StaleWatch, stacked: Tensor, sample: BaseDataElement) -> None:
+        frames = Frames.split(stacked, [sample], self.model.modalities)
+        stale = watch({name: pixels[0] for name, pixels in frames.wanted.items()})
+        sample.set_metainfo(
+            {"stale": stale, "missing_modalities": sample.missing_modalities + stale}
+        )
+
     @torch.no_grad()
-    def forward(self, inputs: dict[str, Any], draw: bool = False) -> list[Outcome]:
+    def forward(
+        self, inputs: dict[str, Any], draw: bool = False, watch: StaleWatch | None = None
+    ) -> list[Outcome]:
         stacked, samples = self.model.data_preprocessor(inputs, False).values()
+        if watch is not None:
+            self._leave_out_stale(watch, stacked, samples[0])
         request = Request("experts" if self.explain else "maps")
         frames = self.model.test_frames(stacked, samples, request)
         with torch.autocast(self.device.type, enabled=self.amp):

@@ -43,6 +43,11 @@ def as_arrays(model: SensorModel, sample: BaseDataElement) -> dict[str, Any]:
         for index, sensor in enumerate(sensors)
         if sensor not in sample.missing_modalities
     }
+    if "stale" in sample:  # of a stream
+        unhealthy = {"health": np.zeros(fused["predictions"].shape, np.float32)}
+        by_sensor |= {sensor: dict(unhealthy) for sensor in sample.stale}
+        for sensor, entry in by_sensor.items():
+            entry["stale"] = np.asarray(sensor in sample.stale)
     return {**arrays(fused), "sensors": by_sensor}
 
 

@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE")
     sub.add_argument("--out", type=Path, help="default: work_dirs/<config>_baselines")
 
-    sub = command("predict", "label files or folders with a checkpoint")
+    sub = command("predict", "label files, folders or videos with a checkpoint")
     checkpoint(sub)
     sub.add_argument(
         "--input",
@@ -71,9 +71,15 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         required=True,
         metavar="SENSOR=PATH",
-        help="a file or a folder; name a sensor once for each of its files",
+        help="a file, a folder or a video; name a sensor once for each of its files",
     )
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    sub.add_argument(
+        "--pair-within",
+        type=float,
+        metavar="SECONDS",
+        help="pair videos, or files named by their time, within this tolerance; default: 0.02",
+    )
     sub.add_argument("--device", help="default: cuda if there is one")
     sub.add_argument("--amp", action="store_true", help="run the experts in half precision")
     sub.add_argument("--slide", type=int, metavar="SIDE", help="work in windows of this size")

@@ -20,8 +20,6 @@ def parse_inputs(arguments: Sequence[str]) -> dict[str, list[Path]]:
         if not (path := Path(text).expanduser()).exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
         given.setdefault(name, []).append(path)
-    if len({path.is_dir() for paths in given.values() for path in paths}) > 1:
-        raise InputError("--input mixes files and folders. Give files alone, or folders alone.")
     return given
 
 
@@ -42,6 +40,8 @@ def find_samples(
         label_suffixes: Files that end in these are labels, not frames.
     """
     modalities.select(given)
+    if len({path.is_dir() for paths in given.values() for path in paths}) > 1:
+        raise InputError("--input mixes files and folders. Give files alone, or folders alone.")
     sensors = [sensor for sensor in modalities if sensor.name in given]
     first = given[sensors[0].name][0]
     if first.is_file():

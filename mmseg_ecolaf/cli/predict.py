@@ -2,73 +2,23 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
-from ..apis.inferencer import Outcome, SensorInferencer
-from ..apis.results import answer, as_arrays
+from ..apis.inferencer import SensorInferencer
 from ..errors import InputError
-from ..files import ResultFolder, picture_bytes
 from ..parallel import in_threads
 from .inputs import Sample, find_samples, parse_inputs
-
-
-class _Writer:
-    """Writes each sample's labels, and its panel and arrays if asked."""
-
-    def __init__(
-        self, inferencer: SensorInferencer, out: Path, panels: bool, arrays: bool, unsure: float
-    ) -> None:
-        self.inferencer, self.out, self.unsure = inferencer, out, unsure
-        self.folder = ResultFolder(out)
-        self.patterns = {
-            "labels": f"{{}}.{inferencer.model.ANSWER_FORMAT}",
-            "panel": "panels/{}.jpg",
-        }
-        self.patterns["arrays"] = "arrays/{}.npz"
-        self.wanted = {"labels": True, "panel": panels, "arrays": arrays}
-
-    def paths(self, stem: str) -> dict[str, Path]:
-        patterns = self.patterns.items()
-        return {what: self.out / form.format(stem) for what, form in patterns if self.wanted[what]}
-
-    def discard(self, stem: str) -> None:
-        """Remove an earlier run's results, so that none stays beside newer ones."""
-        for pattern in self.patterns.values():
-            self.folder.discard(self.out / pattern.format(stem))
-
-    def __call__(self, job: tuple[str, Outcome]) -> None:
-        stem, outcome = job
-        paths, model = self.paths(stem), self.inferencer.model
-        self.discard(stem)
-        content, summary = answer(model, outcome[0], self.inferencer.cfg, self.unsure)
-        self.folder.write(paths["labels"], content)
-        if summary:
-            tqdm.write(f"{stem}: {summary}")
-        if "panel" in paths:
-            self.folder.write(paths["panel"], picture_bytes(self.inferencer.draw(outcome), "jpg"))
-        if "arrays" in paths:
-            maps = as_arrays(model, outcome[0])
-            for sensor, own in maps.pop("sensors").items():
-                maps |= {f"{sensor}.{name}": array for name, array in own.items()}
-            np.savez(file := BytesIO(), **maps)
-            self.folder.write(paths["arrays"], file.getvalue())
+from .recording import is_recording, predict_recording
+from .writer import Writer
 
 
 def _refuse_overwriting(
-    given: Mapping[str, list[Path]], samples: Mapping[str, Sample], writer: _Writer
+    given: Mapping[str, list[Path]], samples: Mapping[str, Sample], writer: Writer
 ) -> None:
-    out = writer.out.resolve()
-    for folder in (path for paths in given.values() for path in paths if path.is_dir()):
-        if out.is_relative_to(folder.resolve()):
-            raise InputError(
-                f"--out lies in the input folder {folder}, so results would be read as inputs. "
-                "Choose another folder."
-            )
+    writer.check_outside(path for paths in given.values() for path in paths)
     files = (file for sample in samples.values() for files in sample.values() for file in files)
     # Some file systems ignore case.
     taken = {str(Path(file).resolve()).casefold(): f"the input {file}" for file in files}
@@ -89,16 +39,13 @@ def predict_files(
     unsure: float = 1.0,
 ) -> int:
     """Predict every sample that can be read, and return how many. The others raise, at the end."""
-    if not 0 <= unsure <= 1:
-        raise InputError(f"--unsure takes a number from 0 to 1, not {unsure}.")
     given = parse_inputs(inputs)
     samples, lacking = find_samples(
         given, inferencer.model.modalities, inferencer.cfg.label_suffixes
     )
     problems = dict(lacking)
-    writer = _Writer(inferencer, out, panels, arrays, unsure)
+    writer = Writer(inferencer, out, panels, arrays, unsure)
     _refuse_overwriting(given, samples, writer)
-    inferencer.explain = panels or arrays
 
     def predictions() -> Iterator[Any]:
         loading = zip(samples, in_threads(inferencer.pipeline, samples.values()), strict=True)
@@ -130,5 +77,9 @@ def run(args: Namespace) -> None:
         stride = max(1, args.slide * 7 // 8)
         test_cfg = {"mode": "slide", "crop_size": (args.slide,) * 2, "stride": (stride, stride)}
     inferencer = SensorInferencer(args.checkpoint, args.device, test_cfg, args.amp)
-    count = predict_files(inferencer, args.input, args.out, args.panels, args.arrays, args.unsure)
+    given, options = parse_inputs(args.input), (args.out, args.panels, args.arrays, args.unsure)
+    if args.pair_within is not None or is_recording(given):
+        count = predict_recording(Writer(inferencer, *options), given, args.pair_within)
+    else:
+        count = predict_files(inferencer, args.input, *options)
     print(f"Wrote the results of {count} to {args.out}")

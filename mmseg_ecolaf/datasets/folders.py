@@ -15,6 +15,7 @@ from .base import SensorDataset
 from .folds import keep_folds
 from .io.index import index_folder, read_list
 from .io.labels import LabelFormat, LabelReader
+from .io.timing import renamed_by_time
 
 
 @DATASETS.register_module()
@@ -32,6 +33,8 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
         split: Replaces ``{split}`` in folder names, and names the split in reports.
         folds: ``dict(count=n, keep=[...])`` deals the samples into n folds and keeps some, to set
             frames aside from a training list.
+        pair_within: For files that are named by their time in seconds: give each label the
+            sensors' nearest files, up to so many seconds away.
         **kwargs: ``views``, the number of augmented versions that a frame has, if it is to be
             limited; and the other arguments of ``BaseSegDataset``.
     """
@@ -47,11 +50,13 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
         split: str = "",
         folds: Mapping[str, Any] | None = None,
         lazy_init: bool = False,
+        pair_within: float | None = None,
         **kwargs: Any,
     ) -> None:
         self.modalities = Modalities(modalities)
         self.labels = from_settings(LabelFormat, {**self.LABELS, **(labels or {})}, "`labels`")
         self.split, self.folds = split or Path(ann_file).stem, folds
+        self.pair_within = pair_within
         self.root = Path(data_root).expanduser()
         if not self.root.is_dir():
             raise InputError(
@@ -111,11 +116,17 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
                 f"{self._expected(sources[0], '<stem>')}. Check ECOLAF_DATA_ROOT, and each "
                 "sensor's `folder` and `suffix`."
             )
+        if self.pair_within is not None:
+            labelled = found[self.labels.sources["seg_map_path"]]
+            found = {s: renamed_by_time(f, labelled, self.pair_within) for s, f in found.items()}
         samples, problems = [], []
 
         def locate(source: Source, stem: str, what: str) -> str | None:
             if stem not in found[source]:
-                expected = self._expected(source, stem)
+                expected = str(self._expected(source, stem))
+                expected += (
+                    "" if self.pair_within is None else f", give or take {self.pair_within} s"
+                )
                 problems.append(f"Sample '{stem}' has no {what} file: expected {expected}.")
             return found[source].get(stem)
 

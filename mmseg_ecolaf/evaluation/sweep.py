@@ -50,9 +50,9 @@ class Sweep:
         self.plan = plan(self.model.modalities, self.own, listed, subsets)
         self.scorer, self.cache = scorer_for(self.model, ignore, absent), AnswerCache()
 
-    def _other_frame(self, sample: BaseDataElement) -> Tensor:
-        """A frame from half the split away, whatever the batch and the rank."""
-        other = self.dataset[(sample.sample_idx + len(self.dataset) // 2) % len(self.dataset)]
+    def _other_frame(self, failure: Failure, sample: BaseDataElement) -> Tensor:
+        """It depends on the sample alone, whatever the batch and the rank."""
+        other = self.dataset[failure.other_index(sample.sample_idx, len(self.dataset))]
         preprocessor = self.model.data_preprocessor
         frame = preprocessor.normalize(_first_view(other["inputs"]).to(preprocessor.device))
         return frame.flip(flipped_axes(_first_view(other["data_samples"]).metainfo))
@@ -60,9 +60,13 @@ class Sweep:
     def prepare(self, batch: dict[str, Any]) -> None:
         """Hand the batch the cache, so that the plain prediction's answers are kept."""
         add_request(batch, cache=self.cache)
-        if len(self.dataset or ()) > 1 and any(f.mode.needs_other_frame for f in self.plan):
+        if len(self.dataset or ()) > 1:
             samples = views_of(batch)[0]["data_samples"]
-            add_request(batch, other_frames=[self._other_frame(sample) for sample in samples])
+            needy = (failure for failure in self.plan if failure.mode.needs_other_frame)
+            others = {
+                failure: [self._other_frame(failure, s) for s in samples] for failure in needy
+            }
+            add_request(batch, other_frames=others)
 
     def _counted(self, size: int) -> int:
         """How many of the next samples count. A sampler pads with repeats until ranks divide it."""

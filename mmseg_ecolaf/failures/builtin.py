@@ -77,7 +77,7 @@ def misaligned(frame: Tensor, severity: float, context: FailureContext) -> Tenso
 def frozen(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     if context.other_frame is None:
         raise InputError(
-            "The failure 'frozen' takes a frame from another sample, so it needs "
+            "This failure takes a frame from another sample, so it needs "
             "MissingModalityHook in `default_hooks` and a dataset of two samples or more."
         )
     other = interpolate(context.other_frame[None], frame.shape[1:], mode="bilinear")

@@ -56,6 +56,7 @@ class _Mode:
     constant: bool = False
     all_at_once: bool = False
     needs_other_frame: bool = False
+    frames_back: Callable[[float], int] | None = None
 
 
 _MODES: dict[str, _Mode] = {}
@@ -71,6 +72,7 @@ def register_failure(
     constant: bool = False,
     all_at_once: bool = False,
     needs_other_frame: bool = False,
+    frames_back: Callable[[float], int] | None = None,
 ) -> Callable[[Corruption], Corruption]:
     """Register ``function(frame, severity, context) -> frame`` as a failure mode.
 
@@ -84,13 +86,19 @@ def register_failure(
             so that an expert's answer to it is computed once.
         all_at_once: It strikes every sensor together, instead of each subset in turn.
         needs_other_frame: It reads ``context.other_frame``, a frame of another sample.
+        frames_back: For a severity, how many samples earlier that frame is. By default it is from
+            half the split away.
     """
 
     def register(function: Corruption) -> Corruption:
-        if name in _MODES or not name.isidentifier():
+        # Any but the benchmark's own failures may be defined anew.
+        if (
+            name in _MODES and not _MODES[name].corrupt.__module__.endswith(".devices")
+        ) or not name.isidentifier():
             raise InputError(f"The failure name '{name}' is taken or is no identifier. Rename it.")
+        needs = needs_other_frame or frames_back is not None
         _MODES[name] = _Mode(
-            function, severity, highest, levels, area, constant, all_at_once, needs_other_frame
+            function, severity, highest, levels, area, constant, all_at_once, needs, frames_back
         )
         return function
 
@@ -142,6 +150,11 @@ class Failure:
     @property
     def constant(self) -> bool:
         return self.mode.constant and self.severity == self.mode.highest
+
+    def other_index(self, index: int, count: int) -> int:
+        """Which of a split's ``count`` samples supplies the other frame for sample ``index``."""
+        back = self.mode.frames_back
+        return (index + count // 2) % count if back is None else max(index - back(self.severity), 0)
 
     def area(self, shape: tuple[int, int], context: FailureContext) -> tuple[slice, slice]:
         """The rows and columns that fail. Call it on a fresh context to get :meth:`apply`'s."""

@@ -51,7 +51,8 @@ class FailureInjector:
     """Fails one batch's frames, computing each sensor's failure once for all scenarios.
 
     Args:
-        other_frames: For each sample, a normalised ``(C, H, W)`` of another scene, for ``frozen``.
+        other_frames: For each failure that needs them, another sample's normalised ``(C, H, W)``
+            for each sample.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class FailureInjector:
         frames: Frames,
         samples: Sequence[BaseDataElement],
         modalities: Modalities,
-        other_frames: Sequence[Tensor] | None = None,
+        other_frames: Mapping[Failure, Sequence[Tensor]] | None = None,
     ) -> None:
         self.frames, self.samples = frames, samples
         self.modalities, self.other_frames = modalities, other_frames
@@ -75,8 +76,8 @@ class FailureInjector:
         for index in (index for index, there in enumerate(has) if there):
             frame, sample = frames[index], self.samples[index]
             context = scenario.context(sensor, sample)
-            if self.other_frames is not None:
-                context.other_frame = self.other_frames[index][self.modalities.span(sensor)]
+            if others := (self.other_frames or {}).get(scenario.failure):
+                context.other_frame = others[index][self.modalities.span(sensor)]
             # A sensor fails before its frame is mirrored or padded.
             own, axes = unpadded(sample.metainfo, frame.shape), flipped_axes(sample.metainfo)
             frame[own] = scenario.failure.apply(frame[own].flip(axes), context).flip(axes)

@@ -12,7 +12,7 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor
 
 from ..errors import InputError
-from ..failures import FailureInjector, Scenario
+from ..failures import Failure, FailureInjector, Scenario
 from ..sensors import Frames, Modalities
 from .utils.audit import check_keys, upgrade_keys
 from .utils.cache import Cache
@@ -30,12 +30,12 @@ class Request:
         detail: ``scores`` is only what the scores read. ``maps`` has every map. ``experts`` adds
             each sensor's own probabilities.
         cache: Where the networks' answers are kept, if they may be needed again.
-        other_frames: For each sample, a frame of another scene, for the failure ``frozen``.
+        other_frames: For failures such as ``frozen``, another sample's frame for each sample.
     """
 
     detail: Literal["scores", "maps", "experts"] = "maps"
     cache: Cache = field(default_factory=Cache)
-    other_frames: Sequence[Tensor] | None = None
+    other_frames: Mapping[Failure, Sequence[Tensor]] | None = None
 
 
 def has_views(batch: Mapping[str, Any]) -> bool:

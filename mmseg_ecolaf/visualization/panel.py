@@ -27,11 +27,13 @@ def seen_frames(frames: Frames, samples: Sequence[BaseDataElement]) -> list[dict
     return seen
 
 
-def sensor_row(modalities: Modalities, frames: Mapping[str, Tensor]) -> list[Tile]:
+def sensor_row(
+    modalities: Modalities, frames: Mapping[str, Tensor], stale: Sequence[str] = ()
+) -> list[Tile]:
     return [
         (s.name, sensor_tile(s, frames[s.name]))
         if s.name in frames
-        else (f"{s.name}: absent", None)
+        else (f"{s.name}: {'stale' if s.name in stale else 'absent'}", None)
         for s in modalities
     ]
 
@@ -75,7 +77,7 @@ def panel(
         pairs = zip(modalities.names, planes, strict=True)
         return [tile(f"{name}: {what}", p) if name in frames else ("", None) for name, p in pairs]
 
-    rows = [sensor_row(modalities, frames)]
+    rows = [sensor_row(modalities, frames, sample.get("stale", ()))]
     if "gt_sem_seg" in sample:
         rows[0].append(labelled("ground truth", small("gt_sem_seg")[0]))
     fused = labelled("fused prediction", small("pred_sem_seg")[0])

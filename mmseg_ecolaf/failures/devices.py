@@ -1,0 +1,68 @@
+"""Failures of real devices, which leave a frame that looks alive."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample, interpolate
+
+from .builtin import frozen
+from .modes import FailureContext, register_failure
+
+_BLOBS = 8  # across the short side
+_PACKETS = 48  # in a frame
+
+
+@register_failure("holes", severity=0.3)
+def holes(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    cells = [max(2, round(_BLOBS * length / min(frame.shape[1:]))) for length in frame.shape[1:]]
+    field = context.normal(frame.new_empty(1, 1, *cells))
+    field = interpolate(field, frame.shape[1:], mode="bicubic")[0]
+    lost = field <= field.flatten().kthvalue(max(1, round(severity * field.numel()))).values
+    # Where a sensor declares its holes, they were filled with the mean as it was read.
+    return frame.where(~lost, 0 if context.sensor.nodata is not None else context.level(frame, 0.0))
+
+
+def _warped(frame: Tensor, angle: float, zoom: float) -> Tensor:
+    cosine, sine, aspect = math.cos(angle), math.sin(angle), frame.shape[1] / frame.shape[2]
+    matrix = frame.new_tensor([[[cosine, -sine * aspect, 0], [sine / aspect, cosine, 0]]]) / zoom
+    grid = affine_grid(matrix, [1, *frame.shape], align_corners=False)
+    return grid_sample(frame[None], grid, padding_mode="border", align_corners=False)[0]
+
+
+@register_failure("rotated", severity=3, highest=180)
+def rotated(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return _warped(frame, math.radians(severity) * context.random.choice((-1, 1)), 1)
+
+
+@register_failure("zoomed", severity=0.1)
+def zoomed(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return _warped(frame, 0, 1 + severity)
+
+
+@register_failure("lagging", severity=3, highest=100, frames_back=math.ceil)
+def lagging(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frozen(frame, 1, context)
+
+
+def _bottom(shape: tuple[int, int], share: float, context: FailureContext) -> tuple[slice, slice]:
+    return slice(shape[0] - round(share * shape[0]), None), slice(None)
+
+
+@register_failure("torn", severity=0.5, area=_bottom, frames_back=lambda _: 1)
+def torn(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frozen(frame, 1, context)
+
+
+@register_failure("lost_packets", severity=0.2)
+def lost_packets(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    lost = context.random.sample(range(_PACKETS), max(1, round(severity * _PACKETS)))
+    packet = torch.arange(frame.shape[1], device=frame.device) * _PACKETS // frame.shape[1]
+    return frame.where(
+        ~torch.isin(packet, packet.new_tensor(lost))[:, None], context.level(frame, 0.0)
+    )
+
+
+@register_failure("fixed_pattern", severity=0.5, highest=10)
+def fixed_pattern(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frame + severity * context.normal(frame[:1, :1])

@@ -1,0 +1,183 @@
+"""Frames in time order: stale sensors, videos, and files that are named by their time."""
+
+import csv
+import weakref
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from mmseg_ecolaf.apis import SensorInferencer
+from mmseg_ecolaf.datasets.io.decode import decode
+from mmseg_ecolaf.datasets.io.timing import Timeline
+from mmseg_ecolaf.datasets.io.video import Video
+from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.failures import Failure, FailureContext
+from mmseg_ecolaf.models.robust.staleness import StaleWatch
+from mmseg_ecolaf.sensors import Modality
+
+from helpers import build_dataset, ecolaf, real_data, refusal, save
+
+
+def scene(step, channels, speed=3):
+    """Waves that drift sideways, with a sensor's noise."""
+    rows, columns = np.indices((40, 56))
+    wave = 128 + 80 * np.sin((columns + speed * step) / 9) * np.cos(rows / 7)
+    noise = np.random.default_rng([step, channels]).normal(0, 3, (40, 56, channels))
+    return (wave[..., None] + noise).astype(np.uint8)
+
+
+def flagged(frames):
+    watch = StaleWatch()
+    tensors = (
+        {n: torch.tensor(x / 1.0).permute(2, 0, 1) for n, x in own.items()} for own in frames
+    )
+    return [(step, name) for step, pixels in enumerate(tensors) for name in watch(pixels)]
+
+
+@pytest.mark.parametrize("frozen", ["rgb", "depth"])
+def test_a_frozen_kinect_sensor_is_flagged_and_trusted_again_within_two_frames(frozen):
+    root = real_data("tum_video")
+    video = {s: [decode(p).pixels for p in sorted((root / s).iterdir())] for s in ("rgb", "depth")}
+    video[frozen][40:60] = [video[frozen][39]] * 20
+    frames = [dict(zip(video, pair, strict=True)) for pair in zip(*video.values(), strict=True)]
+    assert flagged(frames) == [(step, frozen) for step in range(41, 60)]
+
+
+def test_a_still_scene_a_slower_sensor_and_a_blank_one_raise_nothing():
+    # Even beside a sensor so free of noise that it repeats itself exactly.
+    assert flagged(dict(rgb=scene(t, 3, speed=0), depth=scene(0, 1)) for t in range(30)) == []
+    assert flagged(dict(rgb=scene(t, 3), depth=scene(t // 2 * 2, 1)) for t in range(30)) == []
+    assert flagged(dict(rgb=scene(t, 3), event=0 * scene(0, 1)) for t in range(30)) == []
+
+
+def test_slow_motion_adds_up_until_the_frozen_sensor_is_found():
+    found = flagged(dict(rgb=scene(t, 3, speed=0.05), depth=scene(0, 1)) for t in range(30))
+    assert found[-1] == (29, "depth") and 3 < found[0][0] < 15
+
+
+def test_a_stream_leaves_a_stale_or_dropped_sensor_out_and_keeps_no_frames(robust):
+    inferencer, seen = SensorInferencer(robust.checkpoint), []
+
+    def camera():
+        for step in range(8):
+            sample = dict(rgb=scene(min(step, 2), 3), depth=scene(step, 1))
+            seen.append(weakref.ref(sample["depth"]))
+            yield {6: dict(sample, rgb=None), 7: {}}.get(step, sample)
+
+    *results, nothing = inferencer.stream(camera())
+    stale = [bool(result["sensors"]["rgb"]["stale"]) for result in results[:6]]
+    assert stale == [False] * 4 + [True] * 2 and not results[5]["sensors"]["rgb"]["health"].any()
+    for step in (5, 6):
+        alone = inferencer(dict(depth=scene(step, 1)))
+        np.testing.assert_array_equal(results[step]["probabilities"], alone["probabilities"])
+    assert nothing is None and not any(frame() is not None for frame in seen)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pairing_finds_the_nearest_frame_in_time(seed):
+    times, asked = (np.sort(np.random.default_rng([seed, n]).random(n)) for n in (30, 25))
+    timeline = Timeline(((time, str(index)) for index, time in enumerate(times)), 0.02)
+    gaps = np.abs(asked[:, None] - times)
+    expected = [str(row.argmin()) if row.min() <= 0.02 else None for row in gaps]
+    assert [timeline.nearest(time) for time in asked] == expected
+    timeline.finish()
+    assert timeline.skipped == 30 - len(set(expected) - {None})
+
+
+def write_video(path, frames, rate=25, codec="ffv1"):
+    form = {3: "rgb24", 1: "gray16le" if frames[0].dtype == np.uint16 else "gray"}[
+        frames[0].shape[2]
+    ]
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate, width=56, height=40)
+        stream.pix_fmt = "yuv420p" if codec != "ffv1" else form.replace("rgb24", "bgr0")
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.squeeze(), format=form)))
+        container.mux(stream.encode())
+    return Path(path)
+
+
+def table():
+    return list(csv.DictReader(Path("out/health.csv").read_text().splitlines()))
+
+
+def test_a_lossless_video_keeps_every_bit():
+    for frames in ([scene(0, 3), scene(1, 3)], [scene(0, 1).astype(np.uint16) * 200]):
+        video = Video(write_video("a.mkv", frames))
+        np.testing.assert_array_equal([x for _, x in video], [x.squeeze() for x in frames])
+        assert not video.problem
+
+
+def test_videos_give_labels_an_overlay_and_each_sensors_state(robust, capsys):
+    write_video("rgb.mp4", [scene(min(t, 4), 3) for t in range(12)], codec="libx264")
+    write_video("depth.mkv", [scene(t, 1) for t in range(10)])
+    ecolaf(
+        "predict", robust.checkpoint, "--input", "rgb=rgb.mp4", "depth=depth.mkv", "--out", "out"
+    )
+    rows = table()
+    assert [row["rgb_state"] for row in rows][:10] == ["live"] * 6 + ["stale"] * 4
+    assert [row["depth_state"] for row in rows] == ["live"] * 10 + ["absent"] * 2
+    assert float(rows[-1]["seconds"]) == 11 / 25 and len(list(Path("out").glob("*.png"))) == 12
+    assert [round(time * 25, 1) for time, _ in Video(Path("out/overlay.mp4"))] == [*range(12)]
+    printed = capsys.readouterr().out
+    assert "2 frames, from '000010' on, have no partner" in printed and "has 10 frames" in printed
+
+
+@pytest.mark.parametrize("name", ["cut.mkv", "cut.avi"])
+def test_a_truncated_video_is_named_and_the_results_so_far_are_kept(robust, name):
+    video = write_video(name, [scene(t, 3) for t in range(20)])
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    command = (
+        "predict",
+        robust.checkpoint,
+        "--input",
+        f"rgb={name}",
+        "--out",
+        "out",
+        "--no-panels",
+    )
+    assert f"{name} is truncated" in refusal(*command)
+    assert 5 < len(table()) == len(list(Video(Path("out/overlay.mp4")))) < 15
+
+
+def test_folders_and_datasets_pair_by_time(robust, capsys):
+    for step in range(4):
+        save(f"rgb/{9.9 + step / 10:.6f}.png", scene(step, 3))
+        save(f"labels/{9.9 + step / 10:.6f}.png", np.zeros((40, 56), np.uint8))
+        save(f"depth/{9.912 + step / 10 + 0.03 * (step == 2):.6f}.png", scene(step, 1))
+    ecolaf("predict", robust.checkpoint, "--input", "rgb=rgb", "depth=depth", "--out", "out")
+    assert [row["depth_state"] for row in table()] == ["live", "live", "absent", "live"]
+    assert "from 10.142 s on, were not used" in capsys.readouterr().out
+    sensors = [dict(name="rgb", channels=3), dict(name="depth", channels=1)]
+    with pytest.raises(InputError, match=r"'10\.100000' has no 'depth' file.*0\.02 s"):
+        build_dataset(".", sensors, pair_within=0.02)
+    paired = build_dataset(".", sensors, pair_within=0.05)
+    assert paired.get_data_info(1)["sensor_inputs"]["depth"] == ["depth/10.142000.png"]
+
+
+def failed(text, frame, other=None):
+    context = FailureContext(Modality("s", len(frame), mean=(0.5,), std=(0.25,)), "seed", other)
+    return Failure.parse(text).apply(frame, context)
+
+
+def test_device_failures_have_their_stated_strength():
+    frame = torch.tensor(cv2.resize(scene(0, 1), (240, 192)) / 255, dtype=torch.float32)[None]
+    holes = (failed("holes", frame) == -2)[0]
+    assert holes.float().mean() == pytest.approx(0.3, abs=0.001)
+    assert (holes[1:] != holes[:-1]).float().mean() < 0.05  # in blobs, not in single pixels
+    assert (failed("lost_packets:0.25", frame) == -2).all(2).float().mean() == 0.25
+    stripes = failed("fixed_pattern", frame) - frame
+    assert stripes.std(1).max() < 1e-6 and stripes.std() == pytest.approx(0.5, abs=0.07)
+    torch.testing.assert_close(failed("rotated:180", frame), frame.flip(1, 2), atol=1e-4, rtol=0)
+    doubled = torch.nn.functional.interpolate(frame[None], scale_factor=2, mode="bilinear")
+    torch.testing.assert_close(failed("zoomed:1", frame), doubled[0, :, 96:-96, 120:-120])
+    assert (failed("torn", frame, 0 * frame) == 0).all(2)[0].tolist() == [False] * 96 + [True] * 96
+    assert [Failure.parse(t).other_index(7, 20) for t in ("lagging", "torn", "frozen")] == [
+        4,
+        6,
+        17,
+    ]
