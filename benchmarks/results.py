@@ -6,6 +6,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from mmseg_ecolaf.apis.baselines import train_baselines
@@ -19,12 +20,12 @@ from tables import over_seeds, print_header, print_row, print_table
 SEEDS = 3
 # Each recipe's config and dataset, and the failures that its first seed is also tested under.
 RECIPES = {
-    "dinov2": ("ecolaf_dinov2_nyuv2", "nyuv2", ["black", "noise", "region"]),
+    "dinov2": ("ecolaf_dinov2_nyuv2", "nyuv2", ["black", "noise"]),
     "mfnet": ("ecolaf_dinov2_mfnet", "mfnet", []),
     "tiny": (
         "ecolaf_tiny_nyuv2_robust",
         "nyuv2",
-        ["black", "noise", "region", "salt_pepper", "rmm", "blur", "misaligned", "frozen"],
+        ["black", "noise", "region", "salt_pepper", "rmm", "blur", "misaligned", "frozen", "holes"],
     ),
 }
 # What turns a robust config into the paper's method.
@@ -51,7 +52,9 @@ def jobs(name, data, out, threads):
     paper = (config, [*SHARED, *PAPER])
     if name == "tiny":  # it has a config of its own, which trains on every frame
         paper = (configs_folder() / "ecolaf_tiny_nyuv2.py", [])
-    variants = {"paper": [], "no_discount": ["model.fusion.discount=False"]}
+    variants = {"paper": []}
+    if name == "dinov2":
+        variants["no_discount"] = ["model.fusion.discount=False"]
     for variant, change in variants.items():
         yield f"{name}/{variant}", partial(run, paper[0], folder / variant, paper[1] + change)
 
@@ -127,8 +130,8 @@ def main():
     args = parser.parse_args()
     threads = str(max(1, os.cpu_count() // args.jobs))
     # The recipes take turns, so that two runs do not compute the same features at once.
-    rounds = zip(*(jobs(name, args.data, args.out, threads) for name in RECIPES), strict=True)
-    planned = [job for turn in rounds for job in turn]
+    rounds = zip_longest(*(jobs(name, args.data, args.out, threads) for name in RECIPES))
+    planned = [job for turn in rounds for job in turn if job]
     with ThreadPoolExecutor(args.jobs) as pool:
         list(
             pool.map(

@@ -4,16 +4,17 @@ _base_ = ["./_base_/models/dinov2.py", "./_base_/datasets/mfnet.py", "./_base_/r
 model = dict(
     modalities=_base_.modalities,
     experts=dict(input_size=(420, 560)),
-    decode_head=dict(num_classes=9),
+    decode_head=dict(num_classes=9, channels=64, fine_channels=24, dropout_ratio=0.6),
 )
 
 # The calibrator is fitted on the validation split, so that is a tenth of train.txt, set aside.
+# These two folds hold few pixels of the rarest classes, which training cannot spare.
 train_dataloader = dict(
     batch_size=4,
     num_workers=0,
     dataset=dict(
         views=4,
-        folds=dict(count=20, keep=[k for k in range(20) if k not in (4, 14)]),
+        folds=dict(count=20, keep=[k for k in range(20) if k not in (1, 16)]),
         pipeline=[
             dict(type="LoadRandomCrop", crop_size=(240, 320), short_side=(240, 360)),
             dict(type="RandomFlip", prob=0.5),
@@ -33,7 +34,7 @@ val_dataloader = dict(
         pipeline=test_pipeline,
         ann_file="train.txt",
         split="calibration",
-        folds=dict(count=20, keep=[4, 14]),
+        folds=dict(count=20, keep=[1, 16]),
     ),
 )
 test_dataloader = dict(
