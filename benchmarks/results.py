@@ -32,6 +32,7 @@ RECIPES = {
 PAPER = [
     "model.health=None",
     "model.calibrate=False",
+    "model.expert_loss=0",
     "model.fusion.type=DempsterFusion",
     "model.decode_head.loss_decode.type=CrossEntropyLoss",
 ]

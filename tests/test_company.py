@@ -141,8 +141,9 @@ def test_baselines_train_once_and_the_report_marks_what_loses(data, tmp_path, mo
     commands = []
     monkeypatch.setattr(experiment, "_run", lambda words, *_: commands.append(ecolaf(*words)))
     config = write_config(tmp_path / "config.py", data, SENSORS[:2], epochs=1, **SHARED)
+    views = "--cfg-options", "train_dataloader.dataset.views=1"
     for _ in range(2):
-        ecolaf("baselines", config, "--out", "out")
+        ecolaf("baselines", config, "--out", "out", *views)
     assert len(commands) == 2 * 5
     assert list(read_report(Path("out/depth_alone"))["failures"]["zeroed"]["subsets"]) == ["depth"]
 
@@ -154,6 +155,6 @@ def test_baselines_train_once_and_the_report_marks_what_loses(data, tmp_path, mo
         ):
             entry["mIoU"] = value
         Path("out", name, "robustness.json").write_text(json.dumps(report))
-    ecolaf("baselines", config, "--out", "out")
+    ecolaf("baselines", config, "--out", "out", *views)
     table = Path("out/report.md").read_text().split("##")[1].splitlines()[4:7]
     assert [row.split("|")[2].strip() for row in table] == ["50.00", "† 30.00", "†‡ 45.00"]

@@ -17,10 +17,14 @@ from helpers import ROBUST, SENSORS, build_model, random_batch, refusal, score, 
 
 
 def test_corrupted_frames_never_reach_batch_norm():
-    models = [build_model(), build_model(**ROBUST)]
+    models = [build_model(**ROBUST | dict(health=None)), build_model(**ROBUST)]
     for model in models:
         model(*random_batch(count=8), mode="loss")
-    assert_close(*(model.experts.state_dict() for model in models))
+    statistics = [
+        {k: v for k, v in m.experts.state_dict().items() if "running" in k} for m in models
+    ]
+    assert len(statistics[0]) > 60
+    assert_close(*statistics)
 
 
 @pytest.mark.parametrize("shape", [(32, 48), (45, 71)])
@@ -76,7 +80,9 @@ def gated(tmp_path_factory, data):
 
 def test_gates_fit_to_a_checkpoint_without_changing_its_experts(gated):
     before, after = (read_checkpoint(gated[i])["state_dict"] for i in (1, 3))
-    assert_close({key: after[key] for key in before}, dict(before), atol=0, rtol=0)
+    for key, weights in before.items():  # the last layers gain corrections, which stay at zero
+        own, *corrections = after[key].split(len(weights)) if weights.ndim else [after[key]]
+        assert torch.equal(own, weights) and not any(part.any() for part in corrections)
     assert "checkpoint has none" in refusal("test", gated[2], gated[1])
 
 

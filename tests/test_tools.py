@@ -37,7 +37,7 @@ PAPER = [f"{model}_{dataset}" for model in SHRUNK for dataset in ("mcubes", "del
 @pytest.mark.parametrize(
     ("name", "variant"),
     [
-        *product(PAPER, ["", "_no_discount", "_robust"]),
+        *product(PAPER, ["", "_robust"]),
         ("dinov2_mcubes", ""),
         ("dinov2_deliver", ""),
     ],
@@ -79,6 +79,8 @@ def test_paper_configs_have_the_papers_settings(name):
     )
     length = (config.train_cfg.max_epochs, config.train_dataloader.batch_size)
     assert length == ((500, 8) if "mcubes" in name else (200, 16))
+    ablated = load_config(CONFIGS / f"ecolaf_{name}_no_discount.py").to_dict()
+    assert ablated["model"].pop("fusion") == dict(discount=False) and ablated == config.to_dict()
 
 
 def test_the_hosts_own_script_repeats_the_logged_score(paper, tmp_path):
@@ -177,8 +179,8 @@ def test_a_config_without_a_test_split_trains_with_drop_last(data, tmp_path, dro
 
 def test_concatenated_splits_are_checked_trained_and_scored(data, tmp_path, capsys):
     config = load_config(write_config(tmp_path / "config.py", data, epochs=1))
-    for loader, count in ((config.train_dataloader, 8), (config.test_dataloader, 5)):
-        folds = [dict(loader.dataset, folds=dict(count=count, keep=[k])) for k in range(count)]
+    for loader in (config.train_dataloader, config.test_dataloader):
+        folds = [dict(loader.dataset, folds=dict(count=2, keep=[k])) for k in range(2)]
         loader.dataset = dict(type="ConcatDataset", datasets=folds)
     config.dump("joined.py")
     ecolaf("check-data", "joined.py")

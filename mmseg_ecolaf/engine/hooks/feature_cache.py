@@ -45,7 +45,7 @@ class FeatureCacheHook(Hook):
     def _attach(self, runner: Runner) -> SharedBackbone | None:
         model = unwrap(runner.model)
         shared = next((m for m in model.modules() if isinstance(m, SharedBackbone)), None)
-        if not self.enable or shared is None or len(shared.adapters) == len(model.modalities):
+        if not self.enable or shared is None or not shared.frozen_for:
             return None
         shared.cache = FeatureCache(self.folder, self.max_bytes, shared.identity())
         self.shared = shared
@@ -73,7 +73,7 @@ class FeatureCacheHook(Hook):
             data = model.data_preprocessor(batch, True)
             frames = Frames.split(data["inputs"], data["data_samples"], model.modalities)
             with runner.optim_wrapper.optim_context(model):  # in the precision of training
-                shared({n: x for n, x in frames.wanted.items() if n not in shared.adapters})
+                shared({n: x for n, x in frames.wanted.items() if n in shared.frozen_for})
 
     def before_test(self, runner: Runner) -> None:
         if self.test:

@@ -71,6 +71,7 @@ class SharedBackbone(BaseModule):
         self.adapters = by_sensor(
             {n: Adapter(self.backbone, r, self._probe(n)) for n, r in ranks.items() if r}
         )
+        self.frozen_for = [name for name, rank in ranks.items() if not rank]
         # Folded batch norm would fix the weights that adapters replace.
         self.backbone.keep_unfolded = bool(self.adapters)
         # Set by FeatureCacheHook, while the weights are known not to change.
@@ -151,7 +152,7 @@ class SharedBackbone(BaseModule):
         cached = {
             name: self._from_cache(self.cache, name, frames)
             for name, frames in pixels.items()
-            if self.cache is not None and name not in self.adapters
+            if self.cache is not None and name in self.frozen_for
         }
         features = cached | self._compute({n: x for n, x in pixels.items() if n not in cached})
         layout = torch.channels_last
