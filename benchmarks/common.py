@@ -215,6 +215,7 @@ class Setting:
     def config(self, count=None, **model):
         name = "segformer" if self.model == "small" else self.model
         config = shipped(f"ecolaf_{name}_mcubes", self.root(count))
+        config.model.backbone.with_cp = False  # on both sides, as a large device would train
         if self.model == "small":
             tiny, crop = shipped("ecolaf_demo").model, (self.side // 2,) * 2
             config.model.update(data_preprocessor=dict(size=crop))

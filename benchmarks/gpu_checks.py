@@ -1,4 +1,4 @@
-"""Step every paper config at its real size with --amp, in the settings for one 24 GB card."""
+"""Step every config for a GPU as it ships, at its real size. Without a GPU, estimate its memory."""
 
 import argparse
 import gc
@@ -8,18 +8,55 @@ import re
 import sys
 import tempfile
 import warnings
+import weakref
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from mmengine.hooks import Hook
+from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from common import DEVICE, deliver, mcubes, quiet, runner_for, shipped
+from mmseg.registry import MODELS
+
+from common import DEVICE, deliver, labelled, mcubes, quiet, runner_for, shipped
 from tables import print_header, print_row
 
-# The batch of one pass, and whether the backbone recomputes its activations.
-FITS_24_GB = {"mcubes": (8, True), "deliver": (2, True)}
+LIMIT_GIB = 24
+NAMES = [
+    f"ecolaf_{model}_{dataset}{variant}"
+    for model, variant in [
+        *product(("deeplabv3plus", "segformer"), ("", "_robust")),
+        ("dinov2", ""),
+    ]
+    for dataset in ("mcubes", "deliver")
+]
+
+
+class _Live(TorchDispatchMode):
+    """Counts the bytes of the tensors that operators have made and that are still alive."""
+
+    now = peak = 0
+
+    def __init__(self):
+        super().__init__()
+        self.seen = weakref.WeakSet()
+
+    def _free(self, size):
+        self.now -= size
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        outputs = function(*args, **(kwargs or {}))
+        for storage in (x.untyped_storage() for x in tree_leaves(outputs) if torch.is_tensor(x)):
+            if storage not in self.seen:
+                self.seen.add(storage)
+                weakref.finalize(storage, self._free, storage.nbytes())
+                self.now += storage.nbytes()
+        self.peak = max(self.peak, self.now)
+        return outputs
 
 
 class _Watch(Hook):
@@ -31,30 +68,45 @@ class _Watch(Hook):
         self.losses, self.peak, loss = [], 0, model.loss
 
         def strict_loss(*arguments):
-            if DEVICE == "cuda":
-                torch.cuda.set_sync_debug_mode("error" if self.losses else "default")
+            torch.cuda.set_sync_debug_mode("error" if self.losses else "default")
             losses = loss(*arguments)
-            if DEVICE == "cuda":
-                torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.set_sync_debug_mode("default")
             return losses
 
         model.loss = strict_loss
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
         self.losses.append(outputs["loss"].item())
-        self.peak = max(self.peak, torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0)
+        self.peak = max(self.peak, torch.cuda.max_memory_allocated())
 
 
-def check(name, dataset, folder):
-    root = (mcubes if dataset == "mcubes" else deliver)(folder, 16)
-    config, (batch, with_cp) = shipped(name, root), FITS_24_GB[dataset]
-    passes = config.train_dataloader.batch_size // batch
-    if DEVICE == "cuda":
-        config.optim_wrapper.update(type="AmpOptimWrapper", accumulative_counts=passes)
-    else:
-        batch, passes = 2, 1
-    config.train_dataloader.batch_size, config.model.backbone.with_cp = batch, with_cp
-    config.train_dataloader.dataset.indices = batch * max(passes, 2)
+def estimate(name):
+    """The peak of a pass through the experts, the plain fusion and the loss, without any data."""
+    config = shipped(name)
+    loader, size = config.train_dataloader, config.model.data_preprocessor.size
+    batch = loader.batch_sampler.get("per_device", loader.batch_size)
+    model = MODELS.build({**config.model, "health": None, "fusion": None})
+    weights = sum(p.numel() * (4 if p.requires_grad else 1) for p in model.parameters()) * 4
+    # As if compiling, the loss does not read its labels to check them.
+    with (
+        FakeTensorMode(allow_non_fake_inputs=True),
+        _Live() as live,
+        patch("torch.compiler.is_compiling", lambda: True),
+    ):
+        inputs = torch.empty(batch, model.modalities.channels, *size)
+        samples = labelled(torch.zeros(batch, *size, dtype=torch.long))
+        sum(model(inputs, samples, "loss").values()).backward()
+    print_row(
+        f"`{name}`",
+        f"{loader.batch_size // batch} x {batch}",
+        "-",
+        f"{(live.peak + weights) / 2**30:.1f}",
+    )
+
+
+def check(name, folder):
+    dataset = name.split("_")[2]
+    config = shipped(name, (mcubes if dataset == "mcubes" else deliver)(folder, 32))
     if dataset == "mcubes":  # its splits list the same files, which the calibrator would refuse
         config.val_dataloader.dataset.data_root = str(mcubes(folder, 1, dtype=np.uint8))
     config.val_dataloader.dataset.indices, config.val_dataloader.num_workers = 1, 0
@@ -68,10 +120,10 @@ def check(name, dataset, folder):
     finite = all(map(math.isfinite, watch.losses)) and all(
         p.isfinite().all() for p in runner.model.parameters()
     )
-    print_row(
-        f"`{name}`", f"{passes} x {batch}", f"{watch.losses[-1]:.2f}", f"{watch.peak / 2**30:.1f}"
-    )
-    return finite
+    sampler = runner.train_dataloader.batch_sampler
+    passes, peak = f"{sampler.passes} x {sampler.batch_size}", watch.peak / 2**30
+    print_row(f"`{name}`", passes, f"{watch.losses[-1]:.2f}", f"{peak:.1f}")
+    return finite and peak < LIMIT_GIB
 
 
 def main():
@@ -80,18 +132,18 @@ def main():
     only = parser.parse_args().only
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    print(torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU: float32, and a batch of 2")
+    print(torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU: these are estimates")
     print_header("Config", "Passes x batch", "Loss", "Peak GiB")
-    variants = product(("", "_no_discount", "_robust"), ("deeplabv3plus", "segformer"), FITS_24_GB)
     with tempfile.TemporaryDirectory() as folder:
-        for variant, model, dataset in variants:
-            name = f"ecolaf_{model}_{dataset}{variant}"
-            if DEVICE == "cuda":
-                gc.collect()
-                torch.cuda.empty_cache()
-                torch.cuda.reset_peak_memory_stats()
-            if re.search(only, name) and not check(name, dataset, Path(folder)):
-                sys.exit(f"{name} is not finite")
+        for name in (name for name in NAMES if re.search(only, name)):
+            if DEVICE != "cuda":
+                estimate(name)
+                continue
+            gc.collect()
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+            if not check(name, Path(folder)):
+                sys.exit(f"{name} is not finite, or needs over {LIMIT_GIB} GiB")
 
 
 if __name__ == "__main__":

@@ -15,8 +15,10 @@ from mmengine.hooks import Hook
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.cli.check_data import check_data
 from mmseg_ecolaf.cli.predict import predict_files
-from mmseg_ecolaf.datasets.transforms.geometry import HHASettings, hha
+from mmseg_ecolaf.cli.writer import Writer
+from mmseg_ecolaf.deploy.predictor import Wanted
 from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.io.geometry import HHASettings, hha
 
 from mmseg.registry import DATASETS
 
@@ -83,15 +85,17 @@ def predict(setting):
     sample = {name: [next(folder.iterdir()) for folder in own] for name, own in folders.items()}
 
     def forward(inputs):
-        return partial(inferencer.forward, inferencer.collate_fn([inferencer.pipeline(inputs)]))
+        return partial(inferencer.run, inferencer.load(inputs), Wanted())
 
     whole = measure(forward(sample))
     row(
         "one sensor of four", measure(forward({"rgb": sample["rgb"]}), warm_up=0), "all four", whole
     )
-    inputs = [f"{name}={folder}" for name, own in folders.items() for folder in own]
+    inferencer.explain = True
     for name, panels in (("`predict`, a sample", True), ("`predict --no-panels`", False)):
-        run = partial(predict_files, inferencer, inputs, setting.folder / "predicted", panels)
+        run = partial(
+            predict_files, Writer(inferencer, setting.folder / name.strip("`"), panels), folders
+        )
         cost = measure(run, budget=0, warm_up=0).times(1 / (setting.samples // 2))
         row(name, cost, "the model's forward pass", whole)
 

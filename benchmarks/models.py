@@ -6,12 +6,11 @@ from functools import partial
 import torch
 from ecolaf import ECOLAF
 from mmengine.registry import MODELS
-from onnxruntime import InferenceSession, SessionOptions
 from torch import nn
 from torch.nn.functional import nll_loss
 
 from mmseg_ecolaf import belief
-from mmseg_ecolaf.apis.export import export_onnx
+from mmseg_ecolaf.compat.precision import half_is_fast
 from mmseg_ecolaf.models.utils.folding import fold_batch_norm
 from mmseg_ecolaf.models.utils.inputs import repeat_channels
 from mmseg_ecolaf.models.utils.weights import without_pretrained
@@ -46,20 +45,23 @@ def _fusion(classes, experts, compiled):
     for model, output in zip(reference.models, logits, strict=True):
         model.forward = lambda _, output=output: output
 
-    def ours():
-        return belief.dsmp_nll(belief.fuse([belief.from_logits(x) for x in logits]).mass, label)
+    def ours(stacked=False):
+        masses = [belief.from_logits(x) for x in logits]
+        return belief.dsmp_nll(belief.fuse(masses, stacked=stacked).mass, label)
 
     def theirs():
         return nll_loss(reference([label[:, None]] * experts, interpolation=True).log(), label)
 
     def cost(loss):
-        return measure(lambda: torch.autograd.grad(loss(), logits), budget=2)
+        return measure(lambda: torch.autograd.grad(loss(), logits), budget=2, warm_up=3)
 
     name, baseline = f"fusion and loss, K = {classes}, M = {experts}", cost(theirs)
     saved = _saved_bytes(ours) / _saved_bytes(theirs)
     row(f"{name} ({saved:.2f}x the saved tensors)", cost(ours), BASELINE, baseline)
-    if compiled:
-        row(f"{name}, compiled", cost(torch.compile(ours)), BASELINE, baseline)
+    if DEVICE == "cuda":
+        row(f"{name}, stacked", cost(partial(ours, True)), BASELINE, baseline)
+    for mode in ("default", "reduce-overhead") if compiled else ():
+        row(f"{name}, compiled: {mode}", cost(torch.compile(ours, mode=mode)), BASELINE, baseline)
 
 
 def fusion(setting):
@@ -78,18 +80,26 @@ def their_model(setting, inputs):
 
 def _compare(name, ours, theirs):
     """``ours`` gives a function to time for each variant, and ``theirs`` for each precision."""
-    plain, half = (measure(theirs(amp)) for amp in (False, True))
+    plain, half = measure(theirs(False)), half_is_fast(DEVICE) and measure(theirs(True))
     for variant, (amp, build) in ours.items():
-        cost = measure(build(), warm_up=3 if "compiled" in variant else 1)
+        cost = measure(build(), warm_up=3 if "compiled" in variant or "graphs" in variant else 1)
         row(f"{name}, {variant}", cost, f"{BASELINE}, float32", plain)
         if amp:
             row(f"{name}, {variant}", cost, f"{BASELINE}, bf16", half)
 
 
 def _variants(setting, build):
-    variants = {"float32": (False, False), "bf16": (True, False)}
-    variants |= {"bf16, compiled": (True, True)} if setting.compiled else {}
-    return {name: (amp, partial(build, amp, c)) for name, (amp, c) in variants.items()}
+    ways = {"": {}}
+    if DEVICE == "cuda":
+        ways[", batched"] = dict(experts=dict(batched=True), fusion=dict(stacked=True))
+    if setting.compiled:
+        ways |= {", compiled": dict(compiled=True), ", graphs": dict(compiled="graphs")}
+    precisions = {"float32": False} | ({"bf16": True} if half_is_fast(DEVICE) else {})
+    return {
+        precision + way: (amp, partial(build, amp, **changes))
+        for precision, amp in precisions.items()
+        for way, changes in ways.items()
+    }
 
 
 def training(setting):
@@ -98,8 +108,8 @@ def training(setting):
     label = torch.randint(20, (batch, side, side), device=DEVICE)
     samples = labelled(label)
 
-    def ours(amp, compiled):
-        model = setting.build(compiled=compiled)
+    def ours(amp, **changes):
+        model = setting.build(**changes)
         return stepper(
             setting.config(), model, lambda: sum(model(inputs, samples, "loss").values()), amp, True
         )
@@ -125,8 +135,8 @@ def predictor(forward, amp=False):
     return run
 
 
-def _our_inference(setting, inputs, amp=False, compiled=False, verdict=None, **changes):
-    model = setting.build(compiled=compiled, **changes).eval()
+def _our_inference(setting, inputs, amp=False, verdict=None, **changes):
+    model = setting.build(**changes).eval()
     for gate in (
         model.check.gates.values() if verdict else ()
     ):  # untrained, they would answer at random
@@ -135,43 +145,29 @@ def _our_inference(setting, inputs, amp=False, compiled=False, verdict=None, **c
     return predictor(lambda: model.predict(inputs), amp)
 
 
-def _their_inference(setting, inputs, amp=False):
+def their_inference(setting, inputs, amp=False):
     model, frames = their_model(setting, inputs)
     return predictor(lambda: model.eval()(frames, interpolation=True).max(1), amp)
 
 
-def _frame(setting):
+def frame_of(setting):
     return torch.rand(1, 7, setting.side, setting.side, device=DEVICE)
 
 
 def inference(setting):
     ours, theirs = (
-        partial(f, setting, _frame(setting)) for f in (_our_inference, _their_inference)
+        partial(f, setting, frame_of(setting)) for f in (_our_inference, their_inference)
     )
     _compare("inference", _variants(setting, ours), theirs)
 
 
 def robust(setting):
     recipes = [dict(health={}, calibrate=True, verdict=logit) for logit in (50, -50)] + [{}]
-    functions = [_our_inference(setting, _frame(setting), **recipe) for recipe in recipes]
+    functions = [_our_inference(setting, frame_of(setting), **recipe) for recipe in recipes]
     rounds = [[measure(f, budget=1, warm_up=0) for f in functions] for _ in range(3)]
     healthy, damaged, plain = map(min, zip(*rounds, strict=True))
     row("inference, robust recipe", healthy, "the paper's recipe", plain)
     row("the same, every sensor damaged", damaged, "the paper's recipe", plain)
-
-
-def onnx(setting):
-    if DEVICE != "cpu":
-        return
-    export_onnx(setting.checkpoint(), setting.folder / "model.onnx")
-    options, inputs = SessionOptions(), _frame(setting)
-    options.intra_op_num_threads = torch.get_num_threads()
-    baseline = measure(_their_inference(setting, inputs))
-    session = InferenceSession(setting.folder / "model.onnx", options)
-    arrays = (*inputs.split([3, 2, 1, 1], dim=1), torch.ones(1, 4))
-    feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), arrays, strict=True)}
-    cost = measure(lambda: session.run(["labels"], feed))
-    row("ONNX Runtime", cost, f"{BASELINE}, float32", baseline)
 
 
 def classifier(setting):

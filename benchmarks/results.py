@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
+from statistics import fmean
 
 from mmseg_ecolaf.apis.baselines import train_baselines
 from mmseg_ecolaf.apis.experiment import train_and_test
@@ -17,16 +18,14 @@ from mmseg_ecolaf.report.tables import fullest
 
 from tables import over_seeds, print_header, print_row, print_table
 
-SEEDS = 3
-# Each recipe's config and dataset, and the failures that its first seed is also tested under.
+SEEDS = 2
+TRAINED_ON = ["holes", "lost_packets", "frozen", "misaligned"]
+KEPT_OUT = ["rotated", "zoomed", "lagging", "torn", "fixed_pattern", "salt_pepper", "blur", "rmm"]
+# Each recipe's config and dataset, and the failures that it is also tested under.
 RECIPES = {
-    "dinov2": ("ecolaf_dinov2_nyuv2", "nyuv2", ["black", "noise"]),
-    "mfnet": ("ecolaf_dinov2_mfnet", "mfnet", []),
-    "tiny": (
-        "ecolaf_tiny_nyuv2_robust",
-        "nyuv2",
-        ["black", "noise", "region", "salt_pepper", "rmm", "blur", "misaligned", "frozen", "holes"],
-    ),
+    "dinov2": ("ecolaf_dinov2_nyuv2", "nyuv2", [*TRAINED_ON, *KEPT_OUT]),
+    "mfnet": ("ecolaf_dinov2_mfnet", "mfnet", ["frozen"]),
+    "tiny": ("ecolaf_tiny_nyuv2_robust", "nyuv2", ["noise", "region", *TRAINED_ON, *KEPT_OUT]),
 }
 # What turns a robust config into the paper's method.
 PAPER = [
@@ -47,7 +46,7 @@ def jobs(name, data, out, threads):
     run = partial(train_and_test, environment=environment)
     sweep = f"default_hooks.robustness.failures=[{','.join(['zeroed', 'removed', *failures])}]"
     for seed in range(SEEDS):
-        options = [*SHARED, f"randomness.seed={seed}", *([] if seed else [sweep])]
+        options = [*SHARED, f"randomness.seed={seed}", sweep]
         yield f"{name}/seed_{seed}", partial(run, config, folder / f"seed_{seed}", options)
     yield f"{name}/baselines", partial(train_baselines, config, folder, SHARED, environment)
     paper = (config, [*SHARED, *PAPER])
@@ -73,12 +72,38 @@ def training_minutes(work_dir):
     return (log.stat().st_mtime - time.mktime(time.strptime(log.stem, "%Y%m%d_%H%M%S"))) / 60
 
 
+def print_failures(seeds):
+    """With one sensor failed: the score, its share of that with the sensor removed, and alarms."""
+    sensors = seeds[0]["sensors"]
+    others = {name: "+".join(n for n in sensors if n != name) for name in sensors}
+
+    def mean(failure, subset, key="mIoU"):
+        return fmean(map(subset_score(failure, subset, key), seeds))
+
+    print_header("Failure of", *sensors, "Alarms (%)", "Worst ECE")
+    for label in seeds[0]["failures"]:
+        cells = (
+            f"{mean(label, own):.1f} ({mean(label, own) / mean('removed', own):.1%})"
+            for own in others.values()
+        )
+        alarms = fmean(mean(label, own, "alarms") for own in others.values())
+        worst = max(mean(label, own, "ece") for own in others.values())
+        print_row(f"`{label}`", *cells, f"{alarms:.1f}", f"{worst:.3f}")
+    everything = "+".join(sensors)
+    print(f"\nHealthy: {mean('zeroed', everything):.2f}, with alarms in", end=" ")
+    print(over_seeds(subset_score("zeroed", everything, "alarms"), seeds, 1), "% of frames")
+    for name, own in others.items() if "misaligned" in seeds[0]["failures"] else ():
+        share = mean("misaligned", own) / mean("zeroed", everything)
+        error = mean("misaligned", own, "offset_error")
+        print(f"Misaligned {name}: {share:.1%} of that, with a median error of {error:.1f} pixels")
+
+
 def print_recipe(folder):
     found = {path.parent.name: record.read(path) for path in folder.glob(f"*/{record.FILE_NAME}")}
     seeds = [found[name] for name in sorted(found) if name.startswith("seed")]
     if not seeds:
         return
-    subsets, failures = list(seeds[0]["failures"]["zeroed"]["subsets"]), seeds[0]["failures"]
+    subsets = list(seeds[0]["failures"]["zeroed"]["subsets"])
 
     def runs(name):
         return [found[name]] if name in found else []
@@ -107,11 +132,7 @@ def print_recipe(folder):
             scores = [*(subset_score(failure, subset) for subset in subsets), mean_score(failure)]
             print_row(f"`{failure}`, {title}", *(over_seeds(s, runs(name), 1) for s in scores))
 
-    print_header("Failure, first seed", "Mean mIoU", "AUROC of health", "Worst ECE")
-    for label, entry in failures.items():
-        worst = max(scores["ece"] for scores in entry["subsets"].values())
-        auroc = over_seeds(lambda entry: entry["health_auroc"], [entry], 3)
-        print_row(f"`{label}`", f"{entry['mean']:.1f}", auroc, f"{worst:.3f}")
+    print_failures(seeds)
 
     signals = {
         signal: lambda report, signal=signal: fullest(report)["auroc"][signal]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+import deployment
 import interfaces
 import models
 import shared
@@ -23,10 +24,11 @@ ONCE = [
     models.classifier,
     shared.cached_epoch,
     shared.shared_inference,
+    *(deployment.dinov2, deployment.first_result, deployment.large_image, deployment.init),
     interfaces.memory,
 ]
 EACH = [
-    *(models.training, models.inference, models.robust, models.onnx),
+    *(models.training, models.inference, models.robust, deployment.onnx),
     *(interfaces.sweep, interfaces.predict, interfaces.slide, interfaces.commands),
 ]
 
@@ -38,7 +40,11 @@ def main():
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--model", nargs="+", choices=choices, default=choices)
     parser.add_argument("--samples", type=int, default=102, help="default: MCubeS's test split")
-    parser.add_argument("--compiled", action="store_true", help="also time torch.compile")
+    parser.add_argument(
+        "--compiled",
+        action="store_true",
+        help="also time torch.compile, with and without CUDA graphs",
+    )
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)

@@ -6,10 +6,8 @@ model = dict(
     experts=dict(adapter_rank=16),
     decode_head=dict(num_classes=25),
 )
-train_dataloader = dict(batch_size=2)
 optim_wrapper = dict(
     paramwise_cfg=dict(custom_keys=dict(adapters=dict(lr_mult=0.1))),
-    accumulative_counts=8,  # a total batch of 16
 )
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=40, val_interval=5)
-default_hooks = dict(checkpoint=dict(interval=5, save_best="mIoU"))
+default_hooks = dict(checkpoint=dict(save_best="mIoU"))

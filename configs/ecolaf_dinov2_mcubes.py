@@ -10,4 +10,4 @@ optim_wrapper = dict(
     paramwise_cfg=dict(custom_keys=dict(adapters=dict(lr_mult=0.1))),
 )
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=100, val_interval=5)
-default_hooks = dict(checkpoint=dict(interval=5, save_best="mIoU"))
+default_hooks = dict(checkpoint=dict(save_best="mIoU"))

@@ -41,4 +41,3 @@ test_dataloader = dict(
     num_workers=0, dataset=dict(pipeline=test_pipeline, ann_file="val.txt", split="val")
 )
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=20, val_interval=20)
-default_hooks = dict(checkpoint=dict(interval=20))

@@ -13,4 +13,3 @@ val_dataloader = dict(
     dataset=dict(ann_file="train.txt", split="calibration", folds=dict(count=16, keep=[15]))
 )
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=12, val_interval=12)
-default_hooks = dict(checkpoint=dict(interval=6))

@@ -15,4 +15,3 @@ val_dataloader = dict(
 # One more epoch of fewer frames: still fewer steps than the paper's recipe takes.
 train_cfg = dict(max_epochs=21, val_interval=21)
 param_scheduler = [_base_.param_scheduler[0], dict(_base_.param_scheduler[1], end=21)]
-default_hooks = dict(checkpoint=dict(interval=7))  # each one is calibrated first

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from PIL import Image
+
 from .errors import InputError
 
 
@@ -25,11 +27,11 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def picture_bytes(picture: Any, extension: str) -> bytes:
-    """A Pillow image as a PNG or JPEG file, favouring speed over size."""
+def picture_bytes(pixels: Any, extension: str) -> bytes:
+    """A grey or RGB array as a PNG or JPEG file, favouring speed over size."""
     file = BytesIO()
     file.name = f"picture.{extension}"  # Pillow picks the format by it
-    picture.save(file, compress_level=1, quality=92, subsampling=0)
+    Image.fromarray(pixels).save(file, compress_level=1, quality=92)
     return file.getvalue()
 
 

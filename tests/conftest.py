@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from helpers import ROBUST, train, write_config, write_folders
+from helpers import ROBUST, train, write_config, write_folders, write_rooms
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -46,6 +46,14 @@ def paper(tmp_path_factory, data):
 @pytest.fixture(scope="session")
 def robust(tmp_path_factory, data):
     return _trained(tmp_path_factory, data, epochs=30, **ROBUST)
+
+
+@pytest.fixture(scope="session")
+def rig(tmp_path_factory):
+    """The robust recipe, on enough frames to learn how its sensors agree."""
+    return _trained(
+        tmp_path_factory, write_rooms(tmp_path_factory.mktemp("rooms")), epochs=40, **ROBUST
+    )
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ import mmseg_ecolaf.plugin  # noqa: F401
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.cli import main
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
-from mmseg_ecolaf.visualization import SensorVisualizer
+from mmseg_ecolaf.visualization.visualizer import SensorVisualizer
 
 from mmseg.registry import DATASETS, MODELS
 from mmseg.structures import SegDataSample
@@ -113,6 +113,28 @@ def write_folders(root, sensors=SENSORS, counts=(8, 3, 5), shape=(40, 56), class
             label[:2] = 255
             save(root / "labels" / f"{stem}.png", label)
         (root / f"{split}.txt").write_text("\n".join(stems))
+    return root
+
+
+def write_rooms(root, counts=(40, 8, 12), shape=(72, 96)):
+    """Rectangles that every sensor sees, each at a level of its own. `nir` tells the class best."""
+    random = np.random.default_rng(0)
+    for split, count in zip(("train", "val", "test"), counts, strict=True):
+        for index in range(count):
+            things = np.zeros(shape, np.uint8)
+            for number in range(1, 25):
+                corner, size = random.integers(-8, shape[::-1]), random.integers(8, 36, 2)
+                cv2.rectangle(things, corner.tolist(), (corner + size).tolist(), number, -1)
+            kinds = random.integers(3, size=25, dtype=np.uint8)
+            for sensor, spread in zip(SENSORS, (0.2, 0.25, 0.06), strict=True):
+                levels = (kinds[:, None] + 1) / 4 + random.normal(
+                    0, spread, (25, sensor["channels"])
+                )
+                values = levels[things] + random.normal(0, 0.01, (*shape, 1))
+                path = root / sensor["name"] / f"{split}{index}.png"
+                save(path, (255 * values.clip(0.05, 0.95)).astype(np.uint8))
+            save(root / "labels" / f"{split}{index}.png", kinds[things])
+        (root / f"{split}.txt").write_text("\n".join(f"{split}{n}" for n in range(count)))
     return root
 
 
@@ -262,9 +284,10 @@ def check_contract(model, channels=5):
     return first
 
 
-def check_onnx(checkpoint, shape):
-    ecolaf("export", checkpoint, "--out", "model.onnx")
-    session, inferencer = InferenceSession("model.onnx"), SensorInferencer(checkpoint, "cpu")
+def check_onnx(checkpoint, shape, path=None):
+    if path is None:
+        ecolaf("export", checkpoint, "--out", path := "model.onnx")
+    session, inferencer = InferenceSession(path), SensorInferencer(checkpoint, "cpu")
     sensors = inferencer.model.modalities
     torch.manual_seed(0)
     feed = {
@@ -282,4 +305,4 @@ def check_onnx(checkpoint, shape):
         )
         assert (labels[2] == expected["predictions"]).mean() >= 0.999
         np.testing.assert_allclose(probabilities[2], expected["probabilities"], atol=1e-3)
-    assert b"site-packages" not in Path("model.onnx").read_bytes()
+    assert b"site-packages" not in Path(path).read_bytes()

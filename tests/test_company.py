@@ -156,5 +156,5 @@ def test_baselines_train_once_and_the_report_marks_what_loses(data, tmp_path, mo
             entry["mIoU"] = value
         Path("out", name, "robustness.json").write_text(json.dumps(report))
     ecolaf("baselines", config, "--out", "out", *views)
-    table = Path("out/report.md").read_text().split("##")[1].splitlines()[4:7]
+    table = Path("out/report.md").read_text().split("## mIoU")[1].splitlines()[4:7]
     assert [row.split("|")[2].strip() for row in table] == ["50.00", "† 30.00", "†‡ 45.00"]

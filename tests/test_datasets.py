@@ -6,9 +6,9 @@ from mmengine.registry import init_default_scope
 from PIL import Image
 
 from mmseg_ecolaf.config_files import load_config
-from mmseg_ecolaf.datasets.io.decode import decode
 from mmseg_ecolaf.datasets.synthetic import write_scenes
 from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.io.decode import decode
 from mmseg_ecolaf.sensors.normalize import SensorNormalizer
 
 from mmseg.registry import DATASETS
@@ -319,3 +319,17 @@ def test_scored_labels_are_resized_as_pytorchs_nearest_does(tmp_path):
     pipeline = [PLAIN[0], dict(type="LoadLabels", size=(4, 5)), PLAIN[2]]
     label = loaded(build_dataset(tmp_path, [dict(name="s", channels=1)], pipeline=pipeline))[1]
     np.testing.assert_array_equal(label, LABEL[[0, 1, 3, 4]][:, [0, 1, 3, 4, 6]])
+
+
+def test_subfolders_and_patterns_give_conditions(tmp_path):
+    for stem in ("site/day/0", "site/night/0", "site/night/1"):
+        folder, number = stem.rsplit("/", 1)
+        for name in (f"ir_{number}.PNG", f"ir_{number}_mask.png"):
+            save(tmp_path / folder / name, np.eye(8, dtype=np.uint8))
+    sensors, labels = (
+        [dict(name="ir", channels=1, pattern="*/ir_*.png")],
+        dict(pattern="*/ir_*_mask.png"),
+    )
+    dataset = build_dataset(tmp_path, sensors, labels=labels, conditions="subfolders")
+    found = [dataset.get_data_info(n)["conditions"] for n in range(len(dataset))]
+    assert found == [["site/day"], ["site/night"], ["site/night"]]

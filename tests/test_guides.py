@@ -14,14 +14,11 @@ from mmseg_ecolaf.sensors.modality import Modality
 
 from helpers import CONFIGS, ROOT, blocks, ecolaf, random_batch, read_report, save, score, train
 
-# Appended to the first guide's config: one short epoch, saved under the guide's name.
+# Appended to the config that the first guide writes: one short epoch of a small backbone.
 SHORTER = """
 model.update(from_scratch=True, backbone=dict(model_name="test_vit", out_indices=[0, 1]))
-for loader in (train_dataloader, val_dataloader, test_dataloader):
-    loader.update(num_workers=0)
 train_cfg = dict(max_epochs=1, val_interval=1)
 custom_hooks = [dict(type="CalibrationHook", steps=2)]
-default_hooks = dict(checkpoint=dict(filename_tmpl="epoch_50.pth", save_best=None))
 """
 RANDOM = np.random.default_rng(0)
 
@@ -38,8 +35,10 @@ def follow(page):
                 program, *arguments = shlex.split(line)
                 assert program == "ecolaf"
                 ecolaf(*arguments)
+                if arguments[0] == "init":
+                    Path("mine.py").write_text(Path("mine.py").read_text() + SHORTER)
         elif name := re.match(r"# (\w+\.py)\n", code):
-            Path(name[1]).write_text(code + (SHORTER if name[1] == "mine.py" else ""))
+            Path(name[1]).write_text(code)
             invalidate_caches()
         else:
             exec(code, {})
@@ -69,16 +68,24 @@ def test_the_guides_lead_from_folders_to_a_deployed_model(tmp_path, monkeypatch)
             "labels/{stem}.png": label,
         },
     )
-    for page in ("own-data.md", "backbones.md", "deployment.md", "extending.md"):
+    for page in (
+        "own-data.md",
+        "init.md",
+        "backbones.md",
+        "deployment.md",
+        "onnx.md",
+        "extending.md",
+    ):
         follow(page)
+    assert sum(len(code.splitlines()) for _, code in code_blocks("own-data.md")) == 3
     assert list(read_report(Path("work_dirs/mine"))["failures"]["zeroed"]["subsets"]) == [
         "rgb",
         "thermal",
         "rgb+thermal",
     ]
     promised = [
-        "work_dirs/check_data/contact_sheet.png", "work_dirs/report/report.html", "mine.onnx",
-        "panels/vis_data/vis_image", "results/0006.png", "night/panels/0001.jpg",
+        "work_dirs/check_data/contact_sheet.png", "work_dirs/mine/report.html", "mine.onnx",
+        "deployed/0006.png", "results/0006.png", "night/panels/0001.jpg",
         "work_dirs/methods/report.html", "feature_panels/vis_data/vis_image", "featured/0006.png",
     ]  # fmt: skip
     assert [path for path in promised if not Path(path).exists()] == []

@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mmseg_ecolaf.datasets.io.decode import decode
-from mmseg_ecolaf.datasets.transforms import hha as transform
-from mmseg_ecolaf.datasets.transforms.geometry import HHASettings, fill_holes, hha
 from mmseg_ecolaf.errors import InputError
-from mmseg_ecolaf.recognition.transforms import read_location
+from mmseg_ecolaf.io import hha as transform
+from mmseg_ecolaf.io.decode import decode
+from mmseg_ecolaf.io.geometry import HHASettings, fill_holes, hha
+from mmseg_ecolaf.io.hha import read_location
 
 from helpers import PLAIN, build_dataset, real_data, save
 

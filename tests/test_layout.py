@@ -6,8 +6,8 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "mmseg_ecolaf"
 LEVELS = dict(
-    compat=0, belief=1, sensors=2, failures=3, datasets=4, models=4, engine=5, evaluation=6,
-    report=7, visualization=7, apis=8, cli=9, recognition=10,
+    compat=0, belief=1, sensors=2, failures=3, io=3, datasets=4, models=4, engine=5, evaluation=6,
+    visualization=7, report=8, deploy=8, export=9, planning=9, apis=10, cli=11, recognition=12,
 )  # fmt: skip
 
 

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 from mmseg_ecolaf.errors import InputError
 from mmseg_ecolaf.models import AverageFusion
 from mmseg_ecolaf.models.utils.folding import fold_batch_norm
+from mmseg_ecolaf.models.utils.maps import top_class, upsample
 
 from mmseg.registry import MODELS
 
@@ -368,3 +369,27 @@ def test_training_samples_are_padded_with_the_mean_or_with_black(pad_black, leve
     ]
     assert (padded[..., 32:, :] == level).all() and (padded[..., 48:] == level).all()
     assert_close(padded[..., :32, :48], (inputs - 0.5) / 0.25)
+
+
+def test_batched_experts_and_stacked_fusion_train_and_predict_as_the_plain_ones():
+    changes = dict(experts=dict(batched=True), fusion=dict(stacked=True))
+    models, (inputs, samples), found = (build_model(), build_model(**changes)), random_batch(), []
+    calls = []
+    models[1].experts["nir"].backbone.register_forward_hook(lambda *_: calls.append(1))
+    for model in models:
+        sum(model(inputs, samples, mode="loss").values()).backward()
+        gradients = {name: p.grad for name, p in model.named_parameters()}
+        fold_batch_norm(model.eval())
+        found.append((gradients, model.state_dict(), model(inputs)))
+    assert not calls
+    assert_close(*found, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_the_cpus_shortcuts_give_pytorchs_values(align_corners):
+    values = torch.randint(4, (2, 5, 9, 23), generator=torch.Generator().manual_seed(0)).float()
+    expected = torch.nn.functional.interpolate(
+        values, (31, 77), mode="bilinear", align_corners=align_corners
+    )
+    assert_close(upsample(values, (31, 77), align_corners), expected)
+    assert torch.equal(top_class(values, 1), values.argmax(1, keepdim=True))  # with many ties

@@ -121,10 +121,6 @@ def test_outputs_never_overwrite_inputs_or_each_other(paper, tmp_path):
     assert read(picture).shape == (32, 32, 3)
 
 
-def test_onnx_agrees_for_every_subset_of_the_robust_recipe(robust):
-    check_onnx(robust.checkpoint, (45, 71))
-
-
 @pytest.mark.parametrize("architecture", SHRUNK)
 def test_onnx_agrees_for_every_subset_of_the_papers_architectures(
     tmp_path, monkeypatch, architecture

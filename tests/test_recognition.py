@@ -12,10 +12,10 @@ from onnxruntime import InferenceSession
 
 from mmseg_ecolaf.apis import SensorInferencer, experiment
 from mmseg_ecolaf.config_files import load_config
-from mmseg_ecolaf.datasets.io.decode import decode
 from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.evaluation.tally import by_coverage
+from mmseg_ecolaf.io.decode import decode
 from mmseg_ecolaf.recognition import FitSquare, NeighbourHead
-from mmseg_ecolaf.recognition.evaluation import accuracy_by_coverage
 from mmseg_ecolaf.recognition.streams import CrossModalAttention
 
 from mmpretrain.registry import DATASETS, MODELS
@@ -172,7 +172,7 @@ def test_alexnet_streams_use_every_parameter(join):
 
 def test_coverage_matches_a_worked_example():
     # By rising uncertainty: 4 right, then 2 right and 2 wrong, then 2 wrong.
-    curve = accuracy_by_coverage(torch.tensor([[4, 2, 0], [0, 2, 2]]))
+    curve = by_coverage(torch.tensor([[4, 2, 0], [0, 2, 2]]))[0]
     assert [curve[c] for c in ("100", "80", "60", "40")] == pytest.approx([60, 75, 500 / 6, 100])
 
 

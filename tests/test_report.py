@@ -1,13 +1,18 @@
 import csv
 import json
+import re
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
+from sklearn.metrics import confusion_matrix, f1_score, jaccard_score
 
 from mmseg_ecolaf.report import record
 from mmseg_ecolaf.report.published import published_scores
 
-from helpers import ROOT, ecolaf, refusal
+from helpers import ROOT, ecolaf, refusal, score
 
 STORED = ROOT / "tests" / "stored" / "report_v1.json"
 
@@ -87,3 +92,75 @@ def test_expected_scores_of_runs_with_other_sensors_are_not_set_side_by_side():
     ecolaf("report", run("all"), run("one", sensors=["depth"], failures=failures))
     rows = [row for row in csv.reader(written("csv").splitlines()) if row[1] == "E(0.2)"]
     assert {row[2] for row in rows} == {"all"}
+
+
+def cell(table, row, column):
+    (value,) = (
+        r[3] for r in csv.reader(written("csv").splitlines()) if r[:3] == [table, row, column]
+    )
+    return float(value)
+
+
+def test_a_stored_report_gains_dice_and_means_without_the_background():
+    stored = json.loads(STORED.read_text())
+    true, predicted = np.random.default_rng(0).choice(3, (2, 500), p=[0.7, 0.2, 0.1])
+    for entry in stored["failures"].values():
+        for name, scores in entry["subsets"].items():
+            scores["confusion"] = confusion_matrix(true, predicted * (name != "depth")).tolist()
+    ecolaf("report", run("old", failures=stored["failures"]))
+    first, second, _ = stored["classes"]
+    dice, title = (
+        100 * f1_score(true, predicted, average=None),
+        f"(%) without '{first}', failure: zeroed",
+    )
+    assert cell("Dice (%) by class: old, zeroed", "rgb", second) == pytest.approx(dice[1])
+    assert cell(f"Mean Dice {title}", "rgb", "old") == pytest.approx(dice[1:].mean())
+    assert cell(f"Mean IoU {title}", "depth", "old") == 0  # it finds nothing but background
+
+
+def test_a_test_writes_a_page_with_the_costs_the_curves_and_the_worst_frames(paper, tmp_path):
+    work_dir = shutil.copytree(paper.folder, tmp_path / "run")
+    (tmp_path / "night.txt").write_text("test1\ntest3")
+    night = f"test_dataloader.dataset.conditions.night={tmp_path}/night.txt"
+    report = score(paper.config, paper.checkpoint, work_dir, night, flags=["--out", "labels"])
+    headings = re.findall("<h2>(.*?)[,:<]", (work_dir / "report.html").read_text())
+    assert headings[:3] == ["What each sensor&#39;s loss costs", "Training", "The worst frames"]
+
+    def pixels(stem):
+        true, predicted = (
+            np.array(Image.open(p / "labels" / f"{stem}.png")) for p in (paper.data, tmp_path)
+        )
+        return true[true != 255], predicted[true != 255]
+
+    wrong = {f"test{n}": 100 * np.not_equal(*pixels(f"test{n}")).mean() for n in range(5)}
+    assert [frame["sample"] for frame in report["worst"]] == sorted(wrong, key=wrong.get)[::-1]
+    true, predicted = np.hstack([pixels("test1"), pixels("test3")])
+    expected = 100 * jaccard_score(true, predicted, average="macro")
+    assert report["conditions"]["night"]["mIoU"] == pytest.approx(expected)
+
+
+def test_the_reports_threshold_gives_its_coverage_and_accuracy_in_predict(robust, tmp_path):
+    scores = score(robust.config, robust.checkpoint, tmp_path)["failures"]["zeroed"]["subsets"][
+        "rgb+depth+nir"
+    ]
+    inputs = [f"{name}={robust.data / name}" for name in ("rgb", "depth", "nir")]
+    ecolaf(
+        "predict",
+        robust.checkpoint,
+        "--input",
+        *inputs,
+        "--out",
+        "out",
+        "--no-panels",
+        "--unsure",
+        scores["unsure"]["80"],
+    )
+    true, predicted = (
+        np.array([Image.open(folder / f"test{n}.png") for n in range(5)])[:, 2:]
+        for folder in (robust.data / "labels", Path("out"))
+    )
+    answered = predicted != 255
+    assert answered.mean() == pytest.approx(0.8, abs=0.005)
+    assert 100 * (true == predicted)[answered].mean() == pytest.approx(
+        scores["coverage"]["80"], abs=0.1
+    )

@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from mmseg_ecolaf.apis import SensorInferencer
-from mmseg_ecolaf.datasets.io.decode import decode
-from mmseg_ecolaf.datasets.io.timing import Timeline
-from mmseg_ecolaf.datasets.io.video import Video
 from mmseg_ecolaf.errors import InputError
 from mmseg_ecolaf.failures import Failure, FailureContext
-from mmseg_ecolaf.models.robust.staleness import StaleWatch
+from mmseg_ecolaf.io.decode import decode
+from mmseg_ecolaf.io.timing import Timeline
+from mmseg_ecolaf.io.video import Video
 from mmseg_ecolaf.sensors import Modality
+from mmseg_ecolaf.sensors.staleness import StaleWatch
 
 from helpers import build_dataset, ecolaf, real_data, refusal, save
 
@@ -32,10 +32,8 @@ def scene(step, channels, speed=3):
 
 def flagged(frames):
     watch = StaleWatch()
-    tensors = (
-        {n: torch.tensor(x / 1.0).permute(2, 0, 1) for n, x in own.items()} for own in frames
-    )
-    return [(step, name) for step, pixels in enumerate(tensors) for name in watch(pixels)]
+    planes = ({n: x.transpose(2, 0, 1).copy() for n, x in own.items()} for own in frames)
+    return [(step, name) for step, pixels in enumerate(planes) for name in watch(pixels)]
 
 
 @pytest.mark.parametrize("frozen", ["rgb", "depth"])

@@ -51,8 +51,11 @@ def test_a_second_run_keeps_the_first_whole_and_apart(config, tmp_path):
         config, run, "randomness.seed=1", "train_cfg.max_epochs=1", f"load_from={run}/epoch_2.pth"
     )
     (earlier,) = (run / "earlier_runs").iterdir()
-    assert contents(earlier) | contents(earlier, "*.json") == first and len(first) == 4
-    assert list(contents(run)) == ["epoch_1.pth"] and not (run / "robustness.json").exists()
+    assert contents(earlier) | contents(earlier, "*.json") == first and len(first) == 5
+    assert (
+        sorted(contents(run)) == ["epoch_1.pth", "model.pth"]
+        and not (run / "robustness.json").exists()
+    )
 
 
 def test_two_runs_cannot_train_in_one_folder_at_once(config):

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from mmseg_ecolaf.apis import SensorInferencer
-from mmseg_ecolaf.datasets.io.decode import decode
-from mmseg_ecolaf.datasets.io.sensors import read_sensor, read_sensors
 from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.io.decode import decode
+from mmseg_ecolaf.io.sensors import read_sensor, read_sensors
 from mmseg_ecolaf.sensors.modality import Modalities
 from mmseg_ecolaf.sensors.units import Units
 

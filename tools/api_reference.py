@@ -8,7 +8,7 @@ from pathlib import Path
 import mmseg_ecolaf.recognition  # noqa: F401
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
-MODULES = ("apis", "evaluation", "models", "sensors", "failures", "belief")
+MODULES = ("apis", "deploy", "evaluation", "models", "sensors", "failures", "belief")
 REGISTRIES = {
     "MODELS": "Models and their parts",
     "DATASETS": "Datasets",

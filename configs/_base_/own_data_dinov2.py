@@ -13,4 +13,4 @@ train_dataloader = dict(
     )
 )
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=50, val_interval=10)
-default_hooks = dict(checkpoint=dict(interval=10, save_best="mIoU"))
+default_hooks = dict(checkpoint=dict(save_best="mIoU"))

@@ -3,7 +3,7 @@ default_scope = "mmseg"
 
 default_hooks = dict(
     logger=dict(type="LoggerHook", interval=50),
-    checkpoint=dict(type="SensorCheckpointHook", interval=1, max_keep_ckpts=2),
+    checkpoint=dict(type="SensorCheckpointHook", interval=-1, minutes=10, max_keep_ckpts=2),
     setup_check=dict(type="SetupCheckHook"),
     sync_buffers=dict(type="SyncBuffersHook"),
     robustness=dict(type="MissingModalityHook", failures=["zeroed", "removed"]),

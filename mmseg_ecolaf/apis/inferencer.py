@@ -1,6 +1,6 @@
 """Prediction from Python."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +11,22 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.device import get_device
 from mmengine.infer import BaseInferencer
 from mmengine.structures import BaseDataElement
-from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
+from ..compat.precision import half_is_fast
+from ..deploy.predictor import Loaded, Outcome, Predictor, Wanted
 from ..errors import InputError
 from ..models import Request
-from ..models.robust.staleness import StaleWatch
 from ..models.utils.folding import fold_batch_norm
-from ..sensors import Frames
-from ..visualization.panel import panel, seen_frames
+from ..visualization.seen import seen_frames
+from ..windows import MOST_PROBABILITIES
 from .checkpoint import load_model
-from .results import as_arrays
 
-# A prediction, and thumbnails of its sensors if a panel is wanted.
-Outcome = tuple[BaseDataElement, dict[str, Tensor]]
+# A predicted sample, and thumbnails of its sensors if a panel is wanted.
+Predicted = tuple[BaseDataElement, dict[str, np.ndarray]]
 
 
-class SensorInferencer(BaseInferencer):
+class SensorInferencer(Predictor, BaseInferencer):
     """Runs a checkpoint on frames given by sensor: ``dict(rgb="a.png", depth=array)``.
 
     A frame is a path, an array, a Pillow picture or a tensor. None is an absent sensor.
@@ -36,7 +35,7 @@ class SensorInferencer(BaseInferencer):
         weights: A checkpoint. It describes its own model, so no config is needed.
         device: By default, a GPU if there is one.
         test_cfg: Changes to ``model.test_cfg``, such as slide inference.
-        amp: Run the experts in half precision. The fusion stays in float32.
+        amp: Run the experts in half precision, if the device has it. The fusion stays in float32.
         explain: Add each sensor's own prediction.
     """
 
@@ -52,9 +51,11 @@ class SensorInferencer(BaseInferencer):
             self.device = torch.empty(0, device=device or get_device()).device
         except (RuntimeError, AssertionError):
             raise InputError(f"There is no device '{device}' here. Try 'cpu'.") from None
-        self.amp, self.explain = amp, explain
+        self.amp, self.explain = amp and half_is_fast(self.device.type), explain
         self.model, description = load_model(weights, test_cfg)
         self.classes: list[str] = description.classes
+        self.modalities, self.description = self.model.modalities, description
+        self.segments = self.model.ANY_SIZE
         super().__init__(description, scope=description.scope, show_progress=False)
 
     def _init_model(self, cfg: Config, weights: None, device: str) -> nn.Module:
@@ -88,61 +89,58 @@ class SensorInferencer(BaseInferencer):
         many = isinstance(inputs, list | tuple)
         results = []
         for batch in self.preprocess(inputs if many else [inputs], batch_size):
-            outcomes = self.forward(batch, return_vis)
+            outcomes = self.forward(batch, Wanted(return_vis), return_datasamples)
             pictures = self.visualize(inputs, outcomes) if return_vis else []
             results += self.postprocess(outcomes, pictures, return_datasamples)
         return results if many else results[0]
 
-    def stream(self, samples: Iterable[Any], return_vis: bool = False) -> Iterator[Any]:
-        """Predict samples in time order, as they arrive, and yield a result for each.
+    def load(self, sample: Any) -> Loaded:
+        packed = self.pipeline(sample)
+        own = packed["data_samples"]
+        return Loaded(packed["inputs"].numpy(), own.missing_modalities, own.ori_shape[:2])
 
-        A sensor that repeats its frame while another moves is left out, and its entry in the
-        result is ``stale``. A sample with no sensor at all yields None.
-        """
-        watch = StaleWatch()
-        for sample in samples:
-            if not self.model.modalities.by_name(sample):
-                yield None
-                continue
-            outcomes = self.forward(self.collate_fn([self.pipeline(sample)]), return_vis, watch)
-            pictures = self.visualize(sample, outcomes) if return_vis else []
-            yield from self.postprocess(outcomes, pictures, False)
+    def run(self, loaded: Loaded, wanted: Wanted) -> Outcome:
+        meta: dict[str, Any] = {"ori_shape": loaded.shape, "img_shape": loaded.image.shape[1:]}
+        meta |= {"missing_modalities": loaded.missing, "sample_id": loaded.name}
+        sample = self.model.SAMPLE(metainfo=meta)
+        batch = {"inputs": [torch.from_numpy(loaded.image)], "data_samples": [sample]}
+        return self._outcome(self.forward(batch, wanted)[0])
 
-    def _leave_out_stale(self, watch: StaleWatch, stacked: Tensor, sample: BaseDataElement) -> None:
-        frames = Frames.split(stacked, [sample], self.model.modalities)
-        stale = watch({name: pixels[0] for name, pixels in frames.wanted.items()})
-        sample.set_metainfo(
-            {"stale": stale, "missing_modalities": sample.missing_modalities + stale}
-        )
+    def _request(self, image: Any, resized: bool, wanted: Wanted, logits: bool) -> Request:
+        huge = self.model.num_classes * image[0].numel() > MOST_PROBABILITIES and not logits
+        whole = (wanted.arrays or resized) and not huge
+        if self.explain and wanted.arrays and not huge:
+            return Request("experts", logits=logits)
+        explains = self.explain and (wanted.panel or wanted.arrays) and self.segments
+        return Request("panel" if explains else "maps", logits=logits, probabilities=whole)
 
     @torch.no_grad()
     def forward(
-        self, inputs: dict[str, Any], draw: bool = False, watch: StaleWatch | None = None
-    ) -> list[Outcome]:
+        self, inputs: dict[str, Any], wanted: Wanted | None = None, logits: bool = False
+    ) -> list[Predicted]:
+        wanted = wanted or Wanted()
         stacked, samples = self.model.data_preprocessor(inputs, False).values()
-        if watch is not None:
-            self._leave_out_stale(watch, stacked, samples[0])
-        request = Request("experts" if self.explain else "maps")
+        resized = tuple(samples[0].ori_shape[:2]) != stacked.shape[2:]
+        request = self._request(stacked[0], resized, wanted, logits)
         frames = self.model.test_frames(stacked, samples, request)
         with torch.autocast(self.device.type, enabled=self.amp):
             samples = self.model.predict_frames(frames, samples, request)
-        seen = seen_frames(frames, samples) if draw else [{}] * len(samples)
+        seen = (
+            seen_frames(self.modalities, frames, samples) if wanted.panel else [{}] * len(samples)
+        )
         return list(zip(samples, seen, strict=True))
 
-    def draw(self, outcome: Outcome) -> Image.Image:
-        sample, frames = outcome
-        return panel(self.model, frames, sample, self.cfg)
+    def _outcome(self, predicted: Predicted) -> Outcome:
+        return Outcome(self.model.result_of(predicted[0]), predicted[1])
 
-    def visualize(self, inputs: Any, preds: Sequence[Outcome]) -> list[np.ndarray]:
-        return [np.asarray(self.draw(outcome)) for outcome in preds]
+    def visualize(self, inputs: Any, preds: Sequence[Predicted]) -> list[np.ndarray]:
+        return [self.draw(self._outcome(predicted)) for predicted in preds]
 
     def postprocess(
-        self, preds: Sequence[Outcome], visualization: list[np.ndarray], return_datasample: bool
+        self, preds: Sequence[Predicted], visualization: list[np.ndarray], return_datasample: bool
     ) -> list[Any]:
         samples = [sample for sample, _ in preds]
-        results: list[Any] = (
-            samples if return_datasample else [as_arrays(self.model, s) for s in samples]
-        )
+        results: list[Any] = samples if return_datasample else [*map(self.model.result_of, samples)]
         for result, picture in zip(results, visualization, strict=False):
             if return_datasample:
                 result.visualization = picture

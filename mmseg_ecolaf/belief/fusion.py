@@ -43,15 +43,26 @@ def _distance(first: _Split, second: _Split) -> Tensor:
     return (squares / 2).clamp_min(_ROOT_FLOOR).sqrt()
 
 
-def _conflict(experts: list[_Split], trust: Tensor | None) -> Tensor:
+def _distances(pairs: Sequence[tuple[_Split, _Split]], stacked: bool) -> Sequence[Tensor]:
+    """``stacked`` takes all pairs as one batch: fewer kernels, but more copies of the masses."""
+    if not stacked or len(pairs) < 2:
+        return [_distance(*pair) for pair in pairs]
+    first, second = (
+        (torch.cat([own[0] for own in side]), torch.cat([own[1] for own in side]))
+        for side in zip(*pairs, strict=True)
+    )
+    return _distance(first, second).chunk(len(pairs))
+
+
+def _conflict(experts: list[_Split], trust: Tensor | None, stacked: bool = False) -> Tensor:
     classes = experts[0][0].shape[1]
     votes = torch.ones_like(experts[0][1]).expand(-1, len(experts), *experts[0][1].shape[2:])
     if trust is not None:
         votes = trust
     vote = votes.split(1, dim=1)
     sums = [torch.zeros_like(omega) for _, omega in experts]
-    for i, j in combinations(range(len(experts)), 2):
-        distance = _distance(experts[i], experts[j])
+    distances = _distances(list(combinations(experts, 2)), stacked)
+    for (i, j), distance in zip(combinations(range(len(experts)), 2), distances, strict=True):
         sums[i] = torch.addcmul(sums[i], vote[j], distance)
         sums[j] = torch.addcmul(sums[j], vote[i], distance)
     # With less than one whole vote left, the conflict fades instead of being rescaled.
@@ -139,6 +150,7 @@ def fuse(
     discount: bool = True,
     lam: float = LAMBDA,
     trust: Tensor | None = None,
+    stacked: bool = False,
 ) -> Fusion:
     """Discount each expert by its conflict with the others, then apply Dempster's rule.
 
@@ -148,9 +160,10 @@ def fuse(
         lam: λ of :func:`reliability`.
         trust: ``(N, M, *)`` in [0, 1]. It multiplies an expert's reliability and weights its vote
             in the others' conflict, so that 0 is the same as leaving the expert out.
+        stacked: Measure the distances of all pairs in one call, for a GPU. The result is the same.
     """
     experts = _split_all(masses)
-    conflicts = _conflict(experts, trust)
+    conflicts = _conflict(experts, trust, stacked)
     weights = reliability(conflicts, lam) if discount else torch.ones_like(conflicts)
     if trust is not None:
         weights = weights * trust

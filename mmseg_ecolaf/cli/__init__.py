@@ -11,6 +11,8 @@ from .. import __version__
 from ..errors import InputError
 
 _STOCK_TOOLS = ("train", "test", "get-flops", "browse-dataset")
+# What an installation for deployment lacks.
+_HOST = ("torch", "mmengine", "mmcv", "mmseg", "jinja2")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,6 +45,41 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("configs", "copy the shipped configs into a new folder")
     sub.add_argument("out", type=Path, metavar="DIR")
 
+    sub = command("init", "read a dataset, and write a config that trains on it")
+    sub.add_argument("root", type=Path, metavar="ROOT")
+    sub.add_argument(
+        "--sensors",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="NAME=PATTERN",
+        help="a path under ROOT with * for the stem, and any bands: 'rgb=images/*.png[0,1,2]'",
+    )
+    sub.add_argument("--labels", required=True, metavar="PATTERN", help="such as '*_mask.tif'")
+    out(sub, "mine.py")
+    sub.add_argument(
+        "--classes",
+        nargs="+",
+        metavar="NAME[=VALUES]",
+        help="names in the order of the labels' values; or tumour=1,2,4 water=#0000ff fg=128..255",
+    )
+    sub.add_argument("--ignore", metavar="VALUES", help="labels that do not count: 0,255 or none")
+    sub.add_argument("--lists", type=Path, metavar="DIR", help="where train.txt and the like lie")
+    sub.add_argument(
+        "--split-by",
+        metavar="HOW",
+        help="split anew: by 'runs' of frames, or by the subfolders of a level such as 2",
+    )
+    for option, text in (
+        ("--optional", "sensors that some samples lack"),
+        ("--any-range", "sensors whose values vary more than units would"),
+    ):
+        sub.add_argument(option, nargs="+", default=[], metavar="SENSOR", help=text)
+    sub.add_argument("--skip-incomplete", action="store_true", help="leave out what lacks a file")
+    sub.add_argument("--from", dest="start", type=Path, metavar="CHECKPOINT", help="build on it")
+    for option in ("--crop", "--batch", "--epochs"):
+        sub.add_argument(option, type=int, help="default: chosen for the data")
+
     sub = command("check-data", "list a dataset's problems and statistics")
     sub.add_argument("config", type=Path)
     out(sub, "work_dirs/check_data")
@@ -63,7 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE")
     sub.add_argument("--out", type=Path, help="default: work_dirs/<config>_baselines")
 
-    sub = command("predict", "label files, folders or videos with a checkpoint")
+    sub = command("predict", "label files, folders or videos with a checkpoint or an ONNX file")
     checkpoint(sub)
     sub.add_argument(
         "--input",
@@ -84,6 +121,12 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--amp", action="store_true", help="run the experts in half precision")
     sub.add_argument("--slide", type=int, metavar="SIDE", help="work in windows of this size")
     sub.add_argument("--no-panels", dest="panels", action="store_false", help="draw no pictures")
+    sub.add_argument(
+        "--labels",
+        choices=("indices", "values", "colours"),
+        default="indices",
+        help="write class indices (the default), the dataset's own values, or colours",
+    )
     sub.add_argument("--arrays", action="store_true", help="also save every map, as .npz")
     sub.add_argument(
         "--unsure", type=float, default=1, metavar="U", help="no label if uncertainty exceeds U"
@@ -92,6 +135,15 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("export", "write a checkpoint as one ONNX file, and check it")
     checkpoint(sub)
     sub.add_argument("--out", type=Path, help="default: the checkpoint's name, with .onnx")
+    sub.add_argument("--plain", action="store_true", help="without control flow: all of it runs")
+    precision = sub.add_mutually_exclusive_group()
+    for option, text in (("--int8", "8-bit"), ("--half", "half-precision")):
+        precision.add_argument(
+            option,
+            nargs="+",
+            metavar="SENSOR=FOLDER",
+            help=f"{text} experts, checked on these frames",
+        )
 
     sub = command("trials", "train and test classifiers on Washington's ten trials")
     sub.add_argument("configs", nargs="+", type=Path, metavar="CONFIG")
@@ -99,11 +151,12 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE")
     out(sub, "work_dirs/trials")
 
-    sub = command("convert-nyuv2", "build the small NYUv2 set from the download")
+    sub = command("convert-nyuv2", "build the small or the full NYUv2 set from the download")
     sub.add_argument("labeled", type=Path, help="nyu_depth_v2_labeled.mat")
     sub.add_argument("--splits", type=Path, required=True, help="splits.mat")
     sub.add_argument("--mapping", type=Path, required=True, help="classMapping40.mat")
-    out(sub, "data/nyuv2")
+    sub.add_argument("--full", action="store_true", help="the benchmark: 640 x 480, 40 classes")
+    sub.add_argument("--out", type=Path, help="default: data/nyuv2, or data/nyuv2_40")
     return parser
 
 
@@ -122,6 +175,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             import_module(f".{args.module}", __name__).run(args)
     except InputError as error:
         sys.exit(f"error: {error.summary()}")
+    except ModuleNotFoundError as error:
+        if (missing := str(error.name).partition(".")[0]) not in _HOST:
+            raise
+        sys.exit(
+            f"error: this needs {missing}. Install mmseg-ecolaf, or predict with an ONNX file."
+        )
     except (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError) as error:
         sys.exit(f"error: {error}. Choose another path.")
     except OSError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..apis.baselines import baseline_configs, train_baselines
 from ..apis.experiment import train_and_test
 from ..config_files import load_config
-from .report import write_report
+from ..report.write import write_report
 
 
 def run(args: Namespace) -> None:

@@ -10,8 +10,10 @@ from ..datasets.synthetic import write_scenes
 from ..report import record
 from ..report.tables import subset_table
 from ..report.text import markdown_table
+from ..report.write import write_report
+from .inputs import parse_inputs
 from .predict import predict_files
-from .report import write_report
+from .writer import Writer
 
 _RECIPES = {"paper": "ecolaf_demo.py", "robust": "ecolaf_demo_robust.py"}
 
@@ -27,7 +29,7 @@ def _draw_panel(checkpoint: Path, data: Path, out: Path) -> Path:
         for source in sensor.files
         for path in (data / source.folder).glob("test_0000.*")
     ]
-    predict_files(inferencer, inputs, out)
+    predict_files(Writer(inferencer, out), parse_inputs(inputs))
     return out / "panels" / "test_0000.jpg"
 
 

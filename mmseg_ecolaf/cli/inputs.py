@@ -1,14 +1,22 @@
 """From ``--input SENSOR=PATH`` to samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from ..datasets.io.index import index_folder, pictures_below, split_extension, stem_of
 from ..errors import InputError
-from ..sensors.modality import Modalities
+from ..io.index import index_folder, pictures_below, split_extension, stem_of
+from ..io.patterns import ending_of, index_patterns
+from ..sensors.modality import Modalities, Source
 
 # The files of each sensor.
 Sample = dict[str, list[str]]
+# The files, folders or videos that were named for each sensor.
+Given = Mapping[str, list[Path]]
+
+
+def files_of(sample: Mapping[str, Sequence[Any]]) -> list[str]:
+    return [file for files in sample.values() for file in files if isinstance(file, str)]
 
 
 def parse_inputs(arguments: Sequence[str]) -> dict[str, list[Path]]:
@@ -31,32 +39,46 @@ def _name_the_rest(indexes: Sequence[tuple[Path, dict[str, str]]]) -> None:
             print(f"Left out {len(rest)} files that are not named as frames, such as {rest[0]}")
 
 
-def find_samples(
-    given: dict[str, list[Path]], modalities: Modalities, label_suffixes: Sequence[str] = ()
-) -> tuple[dict[str, Sample], dict[str, str]]:
-    """The samples by stem, and a message for each one that lacks a file.
+def _suffix(source: Source) -> str:
+    return source.suffix or ending_of(source.pattern.removesuffix(".*"))
 
-    Args:
-        label_suffixes: Files that end in these are labels, not frames.
-    """
+
+def _named_as_in_training(folder: Path, source: Source, rivals: Sequence[str]) -> dict[str, str]:
+    """By as much of the source's pattern as lies below ``folder``, if it is more than a suffix."""
+    parts = split_extension(source.pattern.removesuffix(".*"))[0].split("/")
+    for tail in ("/".join(parts[start:]) for start in range(len(parts))):
+        if "*" in tail and tail != f"*{ending_of(tail)}":
+            others = [f"{tail.rpartition('*')[0]}*{rival}" for rival in rivals]
+            if found := index_patterns(folder, [tail, *others])[tail]:
+                return found
+    return {}
+
+
+def find_samples(
+    given: Given, modalities: Modalities, description: Mapping[str, Any]
+) -> tuple[dict[str, Sample], dict[str, str]]:
+    """The samples by stem, and a message for each one that lacks a file."""
     modalities.select(given)
     if len({path.is_dir() for paths in given.values() for path in paths}) > 1:
         raise InputError("--input mixes files and folders. Give files alone, or folders alone.")
     sensors = [sensor for sensor in modalities if sensor.name in given]
     first = given[sensors[0].name][0]
     if first.is_file():
-        stem = stem_of(first.name, sensors[0].files[0].suffix) or first.stem
+        stem = stem_of(first.name, _suffix(sensors[0].files[0])) or first.stem
         return {stem: {name: [*map(str, paths)] for name, paths in given.items()}}, {}
 
     # New frames may be of another file type than those of training.
-    suffixes = {f: split_extension(f.suffix)[0] for sensor in modalities for f in sensor.files}
-    rivals = [*suffixes.values(), *(split_extension(suffix)[0] for suffix in label_suffixes)]
+    suffixes = {f: split_extension(_suffix(f))[0] for sensor in modalities for f in sensor.files}
+    labels = (split_extension(suffix)[0] for suffix in description["label_suffixes"])
+    rivals = [*suffixes.values(), *labels]
     indexes = []
     for sensor in sensors:
         for index, folder in enumerate(given[sensor.name]):
-            suffix = suffixes[sensor.files[min(index, len(sensor.files) - 1)]]
-            # The training files' suffix applies where these files have it too.
-            found = index_folder(folder, suffix, rivals) or index_folder(folder, "", rivals)
+            source = sensor.files[min(index, len(sensor.files) - 1)]
+            # The training files' names apply where these files have them too.
+            found = _named_as_in_training(folder, source, rivals)
+            found = found or index_folder(folder, suffixes[source], rivals)
+            found = found or index_folder(folder, "", rivals)
             if not found:
                 raise InputError(f"{folder} holds no picture, TIFF or .npy for '{sensor.name}'.")
             indexes.append((sensor, folder, found))

@@ -1,23 +1,23 @@
 """``ecolaf predict`` on a recording: videos, or folders of files that are named by their time."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from ..datasets.io.index import index_folder
-from ..datasets.io.timing import TOLERANCE, Timeline, in_time_order, is_timestamp
-from ..datasets.io.video import VIDEOS, Video, video_writer
 from ..errors import InputError
-from ..models.robust.staleness import StaleWatch
-from ..models.utils.maps import stored
+from ..io.index import index_folder
+from ..io.timing import TOLERANCE, Timeline, in_time_order, is_timestamp
+from ..io.video import VIDEOS, Video, video_writer
+from ..results import Result, state_of
+from ..sensors.staleness import StaleWatch
 from ..visualization.overlay import overlay
+from .inputs import Given, files_of
 from .writer import Writer
 
-Given = Mapping[str, list[Path]]
 # Videos whose rates differ by less than this share count as equal: 30 and 29.97 do not.
 _SAME_RATE = 1e-4
 _MOST_SHOWN = 10  # a video in other units fails on every frame
@@ -96,59 +96,49 @@ class _Recording:
                 )
 
 
-def _states(writer: Writer, sample: Any) -> dict[str, tuple[str, float | None]]:
-    """Each sensor's state, and its mean health if the model has gates."""
-    health, states = stored(sample).get("health"), {}
-    for index, name in enumerate(writer.inferencer.model.modalities.names):
-        state = "absent" if name in sample.missing_modalities else "live"
-        level = None if health is None else float(health[index].mean())
-        states[name] = ("stale", 0.0) if name in sample.stale else (state, level)
-    return states
-
-
-def _picture(writer: Writer, packed: Any, sample: Any, states: Mapping[str, Any]) -> Any:
-    model = writer.inferencer.model
-    sensor = next((s for s in model.modalities if states[s.name][0] == "live"), model.modalities[0])
-    frame = model.data_preprocessor.normalize(packed["inputs"].to(writer.inferencer.device))
-    caption = "   ".join(
-        f"{name}: {state if state != 'live' or level is None else f'health {level:.2f}'}"
-        for name, (state, level) in states.items()
-    )
-    labels, palette = model.labels_of(sample), writer.inferencer.cfg.palette
-    return overlay(sensor, frame[model.modalities.span(sensor)], labels, palette, caption)
+def _row(result: Result, names: Iterable[str]) -> dict[str, Any]:
+    """A frame's cells in ``health.csv``. What the model does not measure stays empty."""
+    row: dict[str, Any] = {}
+    for name in names:
+        own = result["sensors"].get(name, {})
+        row[f"{name}_state"] = state_of(result, name)
+        row[f"{name}_health"] = f"{own['health'].mean():.4f}" if "health" in own else None
+    for name in names:
+        offset = result["sensors"].get(name, {}).get("offset")
+        for axis, letter in enumerate("yx"):
+            row[f"{name}_d{letter}"] = None if offset is None else f"{offset[axis] + 0:g}"
+    return row | {"disputed": f"{result['disputed'].mean():.4f}" if "disputed" in result else None}
 
 
 def predict_recording(writer: Writer, given: Given, tolerance: float | None) -> int:
     """Write each frame's results, ``health.csv`` and ``overlay.mp4``; return how many frames."""
-    inferencer, model = writer.inferencer, writer.inferencer.model
+    predictor, sensors = writer.predictor, writer.predictor.modalities
     writer.check_outside(path for paths in given.values() for path in paths)
-    names = model.modalities.select(given)
-    recording = _Recording(given, names, TOLERANCE if tolerance is None else tolerance)
+    tolerance = TOLERANCE if tolerance is None else tolerance
+    recording = _Recording(given, sensors.select(given), tolerance)
     watch, problems, done, start = StaleWatch(), list[str](), 0, None
     with ExitStack() as files:
         scratch = files.enter_context(writer.folder.writing(writer.out / "health.csv"))
         table = csv.writer(files.enter_context(scratch.open("w", newline="", encoding="utf-8")))
-        columns = [f"{n}_{what}" for n in model.modalities.names for what in ("state", "health")]
-        table.writerow(["frame", "seconds", *columns])
+        table.writerow(["frame", "seconds", *_row({"sensors": {}}, sensors.names)])
         writer.folder.check(video := writer.out / "overlay.mp4")
         for time, stem, frames in tqdm(recording, unit="frame", disable=None):
             try:
-                packed = inferencer.pipeline(frames)
-                batch = inferencer.collate_fn([packed])
-                outcome = inferencer.forward(batch, writer.wanted["panel"], watch)[0]
-                writer((stem, outcome))
+                loaded = predictor.load(frames)._replace(name=stem)
+                outcome = predictor.run_in_stream(loaded, writer.wanted, watch)
+                writer((stem, outcome, files_of(frames)))
             except InputError as error:
                 problems.append(f"Frame '{stem}': {error}")
                 continue
-            if start is None and model.ANY_SIZE:  # a classifier has no labels to lay over it
+            if start is None and predictor.segments:  # a classifier has no labels to lay over it
                 scratch = files.enter_context(writer.folder.writing(video))
                 add_picture = files.enter_context(video_writer(scratch))
             start, done = time if start is None else start, done + 1
-            states = _states(writer, outcome[0])
-            cells = [c for s, level in states.values() for c in (s, level and round(level, 4))]
+            cells = _row(outcome.result, sensors.names).values()
             table.writerow([stem, f"{time - start:.3f}", *cells])
-            if model.ANY_SIZE:
-                add_picture(time - start, _picture(writer, packed, outcome[0], states))
+            if predictor.segments:
+                palette = predictor.description["palette"]
+                add_picture(time - start, overlay(sensors, loaded.image, outcome.result, palette))
     for remark in recording.remarks():
         print(remark)
     problems += [video.problem for video in recording.videos if video.problem]

@@ -7,29 +7,36 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ..apis.inferencer import Outcome, SensorInferencer
-from ..apis.results import answer, as_arrays
+from ..deploy.label_files import LabelFiles, class_file
+from ..deploy.predictor import Outcome, Predictor, Wanted
 from ..errors import InputError
 from ..files import ResultFolder, picture_bytes
 
+_PATTERNS = {
+    "png": "{}.png", "tif": "{}.tif", "json": "{}.json", "panel": "panels/{}.jpg",
+    "arrays": "arrays/{}.npz",
+}  # fmt: skip
+
 
 class Writer:
-    """Writes each sample's labels, and its panel and arrays if asked."""
+    """Writes each sample's labels in the ``form`` asked for, and its panel and arrays if wanted."""
 
     def __init__(
-        self, inferencer: SensorInferencer, out: Path, panels: bool, arrays: bool, unsure: float
+        self,
+        predictor: Predictor,
+        out: Path,
+        panels: bool = True,
+        arrays: bool = False,
+        unsure: float = 1.0,
+        form: str = "indices",
     ) -> None:
         if not 0 <= unsure <= 1:
             raise InputError(f"--unsure takes a number from 0 to 1, not {unsure}.")
-        self.inferencer, self.out, self.unsure = inferencer, out, unsure
-        inferencer.explain = panels or arrays
-        self.folder = ResultFolder(out)
-        self.patterns = {
-            "labels": f"{{}}.{inferencer.model.ANSWER_FORMAT}",
-            "panel": "panels/{}.jpg",
-        }
-        self.patterns["arrays"] = "arrays/{}.npz"
-        self.wanted = {"labels": True, "panel": panels, "arrays": arrays}
+        self.predictor, self.out, self.unsure = predictor, out, unsure
+        self.folder, self.wanted = ResultFolder(out), Wanted(panels, arrays)
+        self.labels = (
+            LabelFiles(predictor.description, form, unsure) if predictor.segments else None
+        )
 
     def check_outside(self, inputs: Iterable[Path]) -> None:
         for folder in (path for path in inputs if path.is_dir()):
@@ -39,28 +46,39 @@ class Writer:
                     "Choose another folder."
                 )
 
-    def paths(self, stem: str) -> dict[str, Path]:
-        patterns = self.patterns.items()
-        return {what: self.out / form.format(stem) for what, form in patterns if self.wanted[what]}
+    def _path(self, kind: str, stem: str) -> Path:
+        return self.out / _PATTERNS[kind].format(stem)
+
+    def paths(self, stem: str) -> list[Path]:
+        """The files that every sample gets."""
+        kinds = [self.labels.extension if self.labels else "json"]
+        kinds += [kind for kind, wanted in self.wanted._asdict().items() if wanted]
+        return [self._path(kind, stem) for kind in kinds]
 
     def discard(self, stem: str) -> None:
         """Remove an earlier run's results, so that none stays beside newer ones."""
-        for pattern in self.patterns.values():
-            self.folder.discard(self.out / pattern.format(stem))
+        for kind in _PATTERNS:
+            self.folder.discard(self._path(kind, stem))
 
-    def __call__(self, job: tuple[str, Outcome]) -> None:
-        stem, outcome = job
-        paths, model = self.paths(stem), self.inferencer.model
-        self.discard(stem)
-        content, summary = answer(model, outcome[0], self.inferencer.cfg, self.unsure)
-        self.folder.write(paths["labels"], content)
-        if summary:
+    def __call__(self, job: tuple[str, Outcome, Iterable[str]]) -> None:
+        """``job`` is a sample's name, its outcome and its input files."""
+        stem, outcome, inputs = job
+        if self.labels:
+            files = self.labels(outcome.result, inputs)
+        else:
+            content, summary = class_file(
+                outcome.result, self.predictor.description["classes"], self.unsure
+            )
+            files = {"json": content}
             tqdm.write(f"{stem}: {summary}")
-        if "panel" in paths:
-            self.folder.write(paths["panel"], picture_bytes(self.inferencer.draw(outcome), "jpg"))
-        if "arrays" in paths:
-            maps = as_arrays(model, outcome[0])
+        if self.wanted.panel:
+            files["panel"] = picture_bytes(self.predictor.draw(outcome), "jpg")
+        if self.wanted.arrays:
+            maps = dict(outcome.result)
             for sensor, own in maps.pop("sensors").items():
                 maps |= {f"{sensor}.{name}": array for name, array in own.items()}
             np.savez(file := BytesIO(), **maps)
-            self.folder.write(paths["arrays"], file.getvalue())
+            files["arrays"] = file.getvalue()
+        self.discard(stem)
+        for kind, content in files.items():
+            self.folder.write(self._path(kind, stem), content)

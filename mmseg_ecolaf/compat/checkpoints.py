@@ -83,7 +83,12 @@ def _download_checkpoint(
     return read_checkpoint(path, map_location)
 
 
+def load_from_local(filename: str, map_location: Any = "cpu") -> dict[str, Any]:
+    """The host prints a part of this name as it loads."""
+    return read_checkpoint(filename, map_location)
+
+
 def use_safe_checkpoint_loading() -> None:
     """Send every checkpoint that mmengine opens, local or remote, to :func:`read_checkpoint`."""
-    host.CheckpointLoader.register_scheme("", read_checkpoint, force=True)
+    host.CheckpointLoader.register_scheme("", load_from_local, force=True)
     host.load_url = _download_checkpoint  # shared by http://, open-mmlab:// and the rest

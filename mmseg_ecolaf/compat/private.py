@@ -24,3 +24,8 @@ def copy_without_waiting(preprocessor: Any) -> None:
 def editable_metainfo(dataset: Any) -> dict[str, Any]:
     """``metainfo`` is a copy, and reading it before the dataset is loaded is too early."""
     return dataset._metainfo
+
+
+def accumulate_more(optim_wrapper: Any, factor: int) -> None:
+    """Multiply ``accumulative_counts``, before the training begins."""
+    optim_wrapper._accumulative_counts *= factor

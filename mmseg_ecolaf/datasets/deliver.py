@@ -5,9 +5,9 @@ from typing import Any
 
 from mmseg.registry import DATASETS
 
+from ..io.index import index_folder
 from ..sensors.modality import Source
 from .folders import MultiSensorDataset
-from .io.index import index_folder
 
 CLASSES = (
     "Building", "Fence", "Other", "Pedestrian", "Pole", "RoadLine", "Road", "SideWalk",

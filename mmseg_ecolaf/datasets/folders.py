@@ -1,21 +1,25 @@
 """Any dataset whose sensors and labels are files matched by stem."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from colorsys import hsv_to_rgb
 from pathlib import Path
 from typing import Any
+
+from matplotlib import colormaps
 
 from mmseg.datasets import BaseSegDataset
 from mmseg.registry import DATASETS
 
 from ..compat.private import editable_metainfo
 from ..errors import InputError
+from ..io.index import index_folder, read_list
+from ..io.labels import LabelFormat, LabelReader
+from ..io.patterns import ending_of, index_patterns
+from ..io.timing import renamed_by_time
 from ..sensors.modality import Modalities, Source, from_settings
 from .base import SensorDataset
-from .folds import keep_folds
-from .io.index import index_folder, read_list
-from .io.labels import LabelFormat, LabelReader
-from .io.timing import renamed_by_time
+from .folds import by_subfolder, keep_folds
 
 
 @DATASETS.register_module()
@@ -35,6 +39,9 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
             frames aside from a training list.
         pair_within: For files that are named by their time in seconds: give each label the
             sensors' nearest files, up to so many seconds away.
+        conditions: Also score these groups: ``"subfolders"``, or a list of stems for each name, as
+            in ``dict(night="test_night.txt")``.
+        oversample: ``dict(ann_file=..., times=n)`` has that list's samples n times in each epoch.
         **kwargs: ``views``, the number of augmented versions that a frame has, if it is to be
             limited; and the other arguments of ``BaseSegDataset``.
     """
@@ -51,8 +58,13 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
         folds: Mapping[str, Any] | None = None,
         lazy_init: bool = False,
         pair_within: float | None = None,
+        conditions: str | Mapping[str, str] | None = None,
+        oversample: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
+        if isinstance(conditions, str) and conditions != "subfolders":
+            raise InputError("`conditions` is 'subfolders', or dict(night='night.txt', ...).")
+        self.conditions, self.oversample = conditions, oversample
         self.modalities = Modalities(modalities)
         self.labels = from_settings(LabelFormat, {**self.LABELS, **(labels or {})}, "`labels`")
         self.split, self.folds = split or Path(ann_file).stem, folds
@@ -80,16 +92,47 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
         return index_folder(self.folder_of(source), source.suffix, rivals)
 
     def _expected(self, source: Source, stem: str) -> Path:
+        if source.pattern:
+            one = source.pattern.count("*") == 1
+            return self.root / (source.pattern.replace("*", stem) if one else source.pattern)
         return (
             self.folder_of(source) / f"{stem}{source.suffix}{'' if '.' in source.suffix else '.*'}"
         )
 
     def list_stems(self, found: Mapping[Source, Mapping[str, str]]) -> list[str]:
         """The split's stems in order, given every file that was found."""
-        known = set().union(*found.values())
         if self.list_path is None:
-            return sorted(known)
-        return read_list(self.list_path, known, [source.suffix for source in found])
+            return sorted(set().union(*found.values()))
+        return self._listed(self.list_path.absolute(), found)
+
+    def _listed(self, path: str | Path, found: Mapping[Source, Mapping[str, str]]) -> list[str]:
+        suffixes = [source.suffix or ending_of(source.pattern) for source in found]
+        return read_list(self.root / path, set().union(*found.values()), suffixes)
+
+    def _groups(self, found: Mapping[Source, Mapping[str, str]], stems: Sequence[str]) -> Any:
+        """The stems of each of the ``conditions``."""
+        if self.conditions == "subfolders":
+            return by_subfolder(stems)
+        lists = self.conditions if isinstance(self.conditions, Mapping) else {}
+        groups = {name: set(self._listed(path, found)) for name, path in lists.items()}
+        for name in (name for name, own in groups.items() if own.isdisjoint(stems)):
+            raise InputError(
+                f"{lists[name]} names no sample of the split '{self.split}'. Correct it, or take "
+                f"'{name}' out of `conditions`."
+            )
+        return groups
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        samples = super().load_data_list()
+        if not self.oversample:
+            return samples
+        if set(self.oversample) != {"ann_file", "times"} or self.test_mode:
+            raise InputError("`oversample` is dict(ann_file=..., times=n), and for training only.")
+        stems = {sample["sample_id"] for sample in samples}
+        rare = set(read_list(self.root / self.oversample["ann_file"], stems, ()))
+        return samples + [s for s in samples if s["sample_id"] in rare] * (
+            self.oversample["times"] - 1
+        )
 
     def conditions_of(self, stem: str) -> list[str]:
         """The groups, such as a weather, under which a sample is also scored."""
@@ -100,16 +143,22 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
             return super()._update_palette()
         # The host would draw random colours, some of them alike.
         count = len(editable_metainfo(self).get("classes", ()))
-        shades = [
-            (k * 0.618 % 1, (0.75, 0.45)[k % 2], (0.9, 0.98, 0.6)[k % 3]) for k in range(count)
-        ]
-        return [[round(255 * value) for value in hsv_to_rgb(*shade)] for shade in shades]
+        named = colormaps["tab20"].colors  # type: ignore[attr-defined]
+        further = (hsv_to_rgb(k * 0.618 % 1, 0.9, (0.5, 0.95)[k % 2]) for k in range(count))
+        colours = [*named[::2], *named[1::2], *further][:count]
+        return [[round(255 * value) for value in colour] for colour in colours]
 
     def survey(self) -> tuple[list[dict[str, Any]], list[str]]:
         """The split's samples, and a message for each file that is missing."""
         sources = [source for sensor in self.modalities for source in sensor.files]
         sources += self.labels.sources.values()
-        found = {source: self.find_files(source, sources) for source in dict.fromkeys(sources)}
+        matched = index_patterns(
+            self.root, [source.pattern for source in sources if source.pattern]
+        )
+        found = {
+            source: matched[source.pattern] if source.pattern else self.find_files(source, sources)
+            for source in dict.fromkeys(sources)
+        }
         if not any(found.values()):
             raise InputError(
                 f"No file was found under {self.root}: expected the likes of "
@@ -130,7 +179,11 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
                 problems.append(f"Sample '{stem}' has no {what} file: expected {expected}.")
             return found[source].get(stem)
 
-        for stem in keep_folds(self.list_stems(found), self.folds):
+        stems, named = keep_folds(self.list_stems(found), self.folds), defaultdict(list)
+        for name, group in self._groups(found, stems).items():
+            for stem in group:
+                named[stem].append(name)
+        for stem in stems:
             sensors = {}
             for sensor in self.modalities:
                 if not sensor.optional or any(stem in found[source] for source in sensor.files):
@@ -145,7 +198,7 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
                     "sensor_inputs": sensors,
                     "img_path": next(iter(sensors.values()), [None])[0],
                     "input_files": [files[stem] for files in found.values() if stem in files],
-                    "conditions": self.conditions_of(stem),
+                    "conditions": [*self.conditions_of(stem), *named.get(stem, ())],
                     "reduce_zero_label": self.reduce_zero_label,
                     **{key: locate(s, stem, "label") for key, s in self.labels.sources.items()},
                 }

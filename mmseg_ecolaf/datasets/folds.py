@@ -24,12 +24,23 @@ def _folders(stems: Sequence[str], level: int) -> list[str]:
     return ["/".join(stem.split("/")[:-1][:level]) for stem in stems]
 
 
+def _first_level(stems: Sequence[str]) -> int:
+    """The first level at which the subfolders differ, or 0."""
+    depth = max((stem.count("/") for stem in stems), default=0)
+    return next((n for n in range(1, depth + 1) if len(set(_folders(stems, n))) > 1), 0)
+
+
+def by_subfolder(stems: Sequence[str], level: int | None = None) -> dict[str, list[str]]:
+    """The stems of each subfolder, by default at the first level at which they differ."""
+    groups: dict[str, list[str]] = {}
+    for stem, folder in zip(stems, _folders(stems, level or _first_level(stems) or 1), strict=True):
+        groups.setdefault(folder or ".", []).append(stem)
+    return groups
+
+
 def _groups(stems: Sequence[str], folds: Folds) -> list[int]:
     """For each stem, the number of the group that goes to one fold with it."""
-    level = folds.level
-    if level is None:  # the first level at which the subfolders differ
-        depth = max((stem.count("/") for stem in stems), default=0)
-        level = next((n for n in range(1, depth + 1) if len(set(_folders(stems, n))) > 1), 0)
+    level = _first_level(stems) if folds.level is None else folds.level
     if level == 0:
         run = max(1, min(_RUN, len(stems) // folds.count))
         return [index // run for index in range(len(stems))]

@@ -1,11 +1,10 @@
-"""The small three-sensor NYUv2 set, from the official labelled download."""
+"""The small NYUv2 set, or the full 40-class one, from the official labelled download."""
 
 from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 from scipy.io import loadmat
 from tqdm import tqdm
 
@@ -41,7 +40,24 @@ def _vectors(path: Path, *names: str) -> list[np.ndarray]:
         ) from None
 
 
-def convert_nyuv2(labeled: Path, splits: Path, mapping: Path, out: Path) -> None:
+def _small(image: np.ndarray, depth: np.ndarray, label: np.ndarray) -> dict[str, np.ndarray]:
+    depth = cv2.resize(depth, SIZE, interpolation=cv2.INTER_AREA)
+    return {
+        "rgb/{}.jpg": cv2.resize(image, SIZE, interpolation=cv2.INTER_AREA),
+        "depth/{}.png": cv2.convertScaleAbs(depth, alpha=255 / _FARTHEST),
+        "normals/{}.jpg": _normals(depth),
+        "labels/{}.png": cv2.resize(_FROM_40[label], SIZE, interpolation=cv2.INTER_NEAREST_EXACT),
+    }
+
+
+def _full(image: np.ndarray, depth: np.ndarray, label: np.ndarray) -> dict[str, np.ndarray]:
+    millimetres = (1000 * depth).round().astype(np.uint16)
+    return {"rgb/{}.png": image, "depth/{}.png": millimetres, "labels/{}.png": label}
+
+
+def convert_nyuv2(
+    labeled: Path, splits: Path, mapping: Path, out: Path, full: bool = False
+) -> None:
     if not find_spec("h5py"):
         raise InputError("Reading the download needs one more package: pip install h5py")
     import h5py
@@ -49,8 +65,9 @@ def convert_nyuv2(labeled: Path, splits: Path, mapping: Path, out: Path) -> None
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty. Name a new folder with --out.")
     train, test = (np.sort(numbers) - 1 for numbers in _vectors(splits, "trainNdxs", "testNdxs"))
-    lists = {"train": train, "val": test[np.arange(len(test)) // _RUN % 2 == 0]}
-    table = _FROM_40[np.r_[0, _vectors(mapping, "mapClass")[0]]]
+    half = test[np.arange(len(test)) // _RUN % 2 == 0]
+    lists = {"train": train, **({"test": test} if full else {"val": half})}
+    table = np.r_[0, _vectors(mapping, "mapClass")[0]].astype(np.uint8)
     try:
         file = h5py.File(labeled)
         images, depths, labels = file["images"], file["depths"], file["labels"]
@@ -62,16 +79,11 @@ def convert_nyuv2(labeled: Path, splits: Path, mapping: Path, out: Path) -> None
         if max(train.max(), test.max()) >= len(images):
             raise InputError(f"{splits} lists frames that {labeled} lacks. Download both again.")
         for index in tqdm(np.concatenate(list(lists.values())), unit="frame", disable=None):
-            depth = cv2.resize(depths[index].T, SIZE, interpolation=cv2.INTER_AREA)
-            label = table[labels[index].T]
-            pictures = {
-                "rgb/{}.jpg": cv2.resize(images[index].T, SIZE, interpolation=cv2.INTER_AREA),
-                "depth/{}.png": cv2.convertScaleAbs(depth, alpha=255 / _FARTHEST),
-                "normals/{}.jpg": _normals(depth),
-                "labels/{}.png": cv2.resize(label, SIZE, interpolation=cv2.INTER_NEAREST_EXACT),
-            }
+            pictures = (_full if full else _small)(
+                images[index].T, depths[index].T, table[labels[index].T]
+            )
             for pattern, picture in pictures.items():
-                save_picture(Image.fromarray(picture), out / pattern.format(f"{index:04d}"))
+                save_picture(picture, out / pattern.format(f"{index:04d}"))
     for name, indices in lists.items():
         (out / f"{name}.txt").write_text("".join(f"{index:04d}\n" for index in indices))
-    print(f"Wrote {len(train)} training and {len(lists['val'])} validation frames to {out}")
+    print(f"Wrote {', '.join(f'{len(own)} {name}' for name, own in lists.items())} frames to {out}")

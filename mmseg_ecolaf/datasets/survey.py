@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..io.decode import Raster
+from ..io.sensors import read_sensor
 from ..sensors.modality import Modalities
 from ..sensors.units import Profile, Units
 from .base import members
-from .io.decode import Raster
-from .io.sensors import read_sensor
 from .transforms.loading import LoadSensors
 
 _SURVEYED = 64  # frames of each sensor, spread over the split

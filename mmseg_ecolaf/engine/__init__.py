@@ -1,5 +1,6 @@
 """What mmengine's runner needs to train, save and resume these models."""
 
+from .hooks.agreement import AgreementHook
 from .hooks.calibration import CalibrationHook
 from .hooks.checkpoint import SensorCheckpointHook
 from .hooks.feature_cache import FeatureCacheHook
@@ -8,6 +9,7 @@ from .hooks.setup_check import SetupCheckHook
 from .sampler import TotalBatchSampler
 
 __all__ = [
+    "AgreementHook",
     "CalibrationHook",
     "FeatureCacheHook",
     "FoldBatchNormHook",

@@ -7,12 +7,13 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import InputError
+from ..io.patterns import ending_of
 from ..models.utils.weights import without_pretrained
 from ..pipelines import inference_pipeline, member_configs
 from ..sensors.units import Units, parse_units, units_as_data
 
 KEY = "ecolaf"
-VERSION = 2
+VERSION = 3
 _FIELDS: dict[str, Any] = {
     "version": int,
     "scope": str,
@@ -24,9 +25,13 @@ _FIELDS: dict[str, Any] = {
     "units": dict,
     "label_suffixes": list,
     "trained_on": list,
+    "labels": dict,
 }
-# What version 1 did not record.
-_ADDED_IN_2: dict[str, Any] = {"units": {}, "label_suffixes": [], "trained_on": []}
+# What each version added to the one before.
+_ADDED: dict[int, dict[str, Any]] = {
+    2: {"units": {}, "label_suffixes": [], "trained_on": []},
+    3: {"labels": {}},
+}
 # Prediction needs none of these, and a loss may name a file of class weights.
 TRAINING_ONLY = ("loss_decode", "sampler", "auxiliary_head", "train_cfg", "init_cfg", "compiled")
 
@@ -46,7 +51,8 @@ def _label_suffixes(config: Config) -> list[str]:
     dataset = (config.get("train_dataloader") or {}).get("dataset", {})
     labels = [member.get("labels") or {} for member in member_configs(dataset)]
     sources = [*labels, *(own.get("void") or {} for own in labels)]
-    return sorted({source["suffix"] for source in sources if source.get("suffix")})
+    endings = (own.get("suffix") or ending_of(own.get("pattern", "")) for own in sources)
+    return sorted(set(filter(None, endings)))
 
 
 def describe(
@@ -54,6 +60,7 @@ def describe(
     metainfo: Mapping[str, Any],
     units: Mapping[str, Units] | None = None,
     trained_on: Iterable[str] = (),
+    labels: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """All that is needed to rebuild the model of ``config`` and feed it."""
     return as_data(
@@ -68,6 +75,7 @@ def describe(
             "units": units_as_data(units or {}),
             "label_suffixes": _label_suffixes(config),
             "trained_on": sorted(trained_on),
+            "labels": labels or {},
         }
     )
 
@@ -86,8 +94,9 @@ def description_of(checkpoint: Mapping[str, Any], origin: str | Path) -> dict[st
             f"{origin} has format version {stored['version']}, and this release reads up to "
             f"{VERSION}. Upgrade mmseg_ecolaf."
         )
-    if stored.get("version") == 1:
-        stored = {**_ADDED_IN_2, **stored}
+    for version, added in _ADDED.items():
+        if stored.get("version") in range(1, version):
+            stored = {**added, **stored}
     wrong = [key for key in stored if key not in _FIELDS]
     wrong += [key for key, kind in _FIELDS.items() if not isinstance(stored.get(key, ...), kind)]
     if wrong:

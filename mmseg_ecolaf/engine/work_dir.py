@@ -7,7 +7,9 @@ from pathlib import Path
 
 POINTER = "last_checkpoint"
 EARLIER = "earlier_runs"
-_RESULTS = (POINTER, "robustness.json", "confusion.png", "coverage.png")
+# The weights that a finished training hands over.
+FINAL = "model.pth"
+_RESULTS = (POINTER, FINAL, "robustness.json", "report.html", "confusion.png", "coverage.png")
 
 
 def last_checkpoint(work_dir: str | Path) -> Path | None:

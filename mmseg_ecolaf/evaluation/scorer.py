@@ -1,5 +1,6 @@
 """From predicted samples to the scores of each scenario."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import singledispatch
@@ -11,9 +12,12 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor
 
 from ..failures import Scenario
+from ..failures.builtin import shift_of
 from ..models.base import SensorModel
 from ..models.utils.maps import stored
-from .tally import Prediction, Tally, class_iou, mean_iou, ranking_histogram
+from ..results import ALARM
+from .overlap import Absent, by_class
+from .tally import Prediction, Tally, error_histogram, mean_iou, ranking_histogram
 
 _HEALTH_STRIDE = 4  # health varies slowly, so a sixteenth of the pixels is plenty
 _SIGNALS = ("ignorance", "uncertainty", "conflict")
@@ -24,12 +28,12 @@ class Scorer:
 
     Args:
         ignore: The label that does not count.
-        absent: The IoU of an absent class. None leaves it out of the mean.
+        absent: The rule for a class that no label has.
     """
 
     METRIC = "mIoU"
 
-    def __init__(self, model: SensorModel, ignore: int, absent: float | None) -> None:
+    def __init__(self, model: SensorModel, ignore: int, absent: Absent) -> None:
         self.model, self.ignore, self.absent = model, ignore, absent
         self.tallies: dict[Any, Tally] = defaultdict(Tally)
         self.shapes: set[tuple[int, ...]] = set()
@@ -49,11 +53,35 @@ class Scorer:
             confusion = self.tallies[scenario].update(self.prediction(sample), self.ignore)
             if "health" in sample and scenario.failed and not scenario.failure.removes:
                 self.tallies[scenario.failure].add("health", self._health(scenario, sample))
+            if "health" in sample:
+                self._add_alarms(scenario, sample)
+            for condition in sample.get("conditions", ()):
+                self.tallies[scenario].add(f"condition/{condition}", confusion)
             if plain:
                 self.shapes.add(tuple(sample.ori_shape[:2]))
                 for condition in sample.get("conditions", ()):
                     self.tallies[condition].add("confusion", confusion)
                     self.tallies[condition].add("samples", torch.tensor(1))
+
+    def _add_alarms(self, scenario: Scenario, sample: BaseDataElement) -> None:
+        """Count the frames with a sensor that is unhealthy or was moved, and the shifts' errors."""
+        gone = {*sample.get("missing_modalities", ())}
+        gone |= set(scenario.failed) if scenario.failure.removes else set()
+        sensors, maps = self.model.modalities, stored(sample)
+        health = maps["health"].flatten(1).mean(1).tolist()
+        offsets = (
+            maps["offset"].view(-1, 2).tolist() if "offset" in maps else [[0, 0]] * len(health)
+        )
+        given = [
+            own for own in zip(sensors, health, offsets, strict=True) if own[0].name not in gone
+        ]
+        alarm = any(level < ALARM or any(offset) for _, level, offset in given)
+        self.tallies[scenario].add("alarms", torch.tensor([alarm, True]).long())
+        if "offset" in maps and scenario.failure.name == "misaligned":
+            for sensor, _, offset in (own for own in given if own[0].name in scenario.failed):
+                context, size = scenario.context(sensor, sample), maps["health"].shape[1:]
+                error = math.dist(offset, shift_of(size, scenario.failure.severity, context))
+                self.tallies[scenario].add("offset_errors", error_histogram(error))
 
     def _health(self, scenario: Scenario, sample: BaseDataElement) -> Tensor:
         """How ill-health is spread over intact and over failed pixels."""
@@ -80,8 +108,16 @@ class Scorer:
         """A subset's entry in the report. It holds ``METRIC``."""
         tally = self.tallies[scenario]
         confusion = tally.sums["confusion"]
-        iou = {"mIoU": mean_iou(confusion, self.absent), "IoU": class_iou(confusion).tolist()}
-        return {**iou, **tally.summary()}
+        iou = {
+            "mIoU": mean_iou(confusion, self.absent),
+            "IoU": by_class(confusion.cpu().numpy()).tolist(),
+        }
+        conditions = {
+            name.removeprefix("condition/"): mean_iou(own, self.absent)
+            for name, own in tally.sums.items()
+            if name.startswith("condition/")
+        }
+        return {**iou, **({"conditions": conditions} if conditions else {}), **tally.summary()}
 
     def conditions(self) -> dict[str, Any]:
         sums = {name: tally.sums for name, tally in self.tallies.items() if isinstance(name, str)}
@@ -89,12 +125,13 @@ class Scorer:
             name: {
                 "samples": own["samples"].item(),
                 "mIoU": mean_iou(own["confusion"], self.absent),
+                "confusion": own["confusion"].tolist(),
             }
             for name, own in sums.items()
         }
 
 
 @singledispatch
-def scorer_for(model: SensorModel, ignore: int, absent: float | None) -> Scorer:
+def scorer_for(model: SensorModel, ignore: int, absent: Absent) -> Scorer:
     """Another kind of model registers its own."""
     return Scorer(model, ignore, absent)

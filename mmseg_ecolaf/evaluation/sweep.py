@@ -14,6 +14,7 @@ from ..models.base import add_request, has_views, unwrap, views_of
 from ..models.utils.cache import AnswerCache
 from ..sensors.modality import IGNORE
 from ..sensors.normalize import flipped_axes
+from .overlap import Absent
 from .plan import plan
 from .scorer import scorer_for
 from .tally import auroc
@@ -39,7 +40,7 @@ class Sweep:
         subsets: Sequence[str] | None = None,
         dataset: Any = None,
         ignore: int = IGNORE,
-        absent: float | None = None,
+        absent: Absent = None,
     ) -> None:
         self.model, self.dataset, self.seen = unwrap(model), dataset, 0
         while not hasattr(model, "merge_preds") and model is not self.model:  # DDP
@@ -114,7 +115,7 @@ def sweep(
     failures: str | Sequence[str] = DEFAULT_FAILURES,
     subsets: Sequence[str] | None = None,
     ignore: int = IGNORE,
-    absent: float | None = None,
+    absent: Absent = None,
 ) -> dict[str, Any]:
     """Score every subset of sensors under each failure. An expert runs once for each input.
 
@@ -124,7 +125,8 @@ def sweep(
         failures: Failure modes, as ``name`` or ``name:severity``.
         subsets: The survivors to score, such as ``rgb+depth``. By default, all non-empty subsets.
         ignore: The label that does not count.
-        absent: The IoU of an absent class. None leaves it out of the mean.
+        absent: The IoU of an absent class. None leaves it out of the mean, and ``"unlabelled"``
+            does so even if it is predicted.
 
     Returns:
         The scores, as in ``result["zeroed"]["subsets"]["rgb+depth"]["mIoU"]``.

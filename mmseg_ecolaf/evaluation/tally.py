@@ -9,10 +9,13 @@ from torch import Tensor
 from ..belief.loss import PROBABILITY_FLOOR
 from ..errors import InputError
 from ..sensors.modality import IGNORE
+from .overlap import Absent, mean_over_classes
 
 CALIBRATION_BINS = 15
 # Signals are binned by their logit, which resolves values that crowd at 0 or at 1.
 RANKING_BINS, _LOGIT_RANGE = 8192, 32
+_ERROR_BINS = 4096
+COVERAGES = (100, 99, 98, 95, *range(90, 0, -10))  # in percent
 
 
 class Prediction(NamedTuple):
@@ -55,16 +58,8 @@ def confusion_matrix(
     return _count(index, classes**2).view(classes, classes)
 
 
-def class_iou(confusion: Tensor) -> Tensor:
-    """In percent; NaN for a class that is neither labelled nor predicted."""
-    hits = confusion.diagonal().double()
-    return 100 * hits / (confusion.sum(0) + confusion.sum(1) - hits)
-
-
-def mean_iou(confusion: Tensor, absent: float | None) -> float:
-    """``absent`` is the IoU of an absent class; None leaves it out, as ``IoUMetric`` does."""
-    iou = class_iou(confusion)
-    return (iou.nanmean() if absent is None else iou.nan_to_num(100 * absent).mean()).item()
+def mean_iou(confusion: Tensor, absent: Absent) -> float:
+    return mean_over_classes(confusion.cpu().numpy(), absent)
 
 
 def ranking_histogram(signal: Tensor, kind: Tensor) -> Tensor:
@@ -83,6 +78,28 @@ def auroc(histogram: Tensor) -> float:
     negative, positive = histogram.double()
     below = negative.cumsum(0) - negative / 2
     return ((positive * below).sum() / (positive.sum() * negative.sum())).item()
+
+
+def by_coverage(histogram: Tensor) -> tuple[dict[str, float], dict[str, float]]:
+    """The accuracy on each share of the least uncertain pixels, and the uncertainty that ends it.
+
+    Args:
+        histogram: ``(2, bins)`` counts of right and of wrong pixels by rising uncertainty.
+    """
+    right, counts = histogram[0].double().cpu(), histogram.sum(0).double().cpu()
+    accuracies, limits, below = {}, {}, counts.cumsum(0) - counts
+    for coverage in COVERAGES:
+        kept = counts.sum() * coverage / 100
+        share = ((kept - below) / counts.clamp_min(1)).clamp(0, 1)
+        accuracies[str(coverage)] = (100 * (right * share).sum() / kept).item()
+        edge = (below < kept).sum() * 2 * _LOGIT_RANGE / RANKING_BINS - _LOGIT_RANGE
+        limits[str(coverage)] = 1.0 if coverage == 100 else edge.sigmoid().item()
+    return accuracies, limits
+
+
+def error_histogram(pixels: float) -> Tensor:
+    """One offset's error, in bins of a tenth of a pixel."""
+    return _count(torch.tensor([min(round(10 * pixels), _ERROR_BINS - 1)]), _ERROR_BINS)
 
 
 class Tally:
@@ -123,11 +140,22 @@ class Tally:
             self.add(f"auroc/{name}", ranking_histogram(signal, kind))
         return confusion
 
+    def _alarms(self) -> dict[str, float]:
+        """The share of frames with an alarm, in percent, and the median error of the offsets."""
+        found = {}
+        if (alarms := self.sums.get("alarms")) is not None:
+            found["alarms"] = (100 * alarms[0].double() / alarms[1]).item()
+        if (errors := self.sums.get("offset_errors")) is not None:
+            found["offset_error"] = int((2 * errors.cumsum(0) < errors.sum()).sum()) / 10
+        return found
+
     def summary(self) -> dict[str, Any]:
         """Accuracy in percent, and the uncertainty scores."""
         confusion = self.sums["confusion"]
         count = confusion.sum().double()
+        ranked = self.sums.get("auroc/uncertainty", self.sums["auroc/top_probability"])
         return {
+            **dict(zip(("coverage", "unsure"), by_coverage(ranked), strict=True)),
             "accuracy": (100 * confusion.trace() / count).item(),
             "ece": (self.sums["gap"].abs().sum() / count).item(),
             "nll": (self.sums["nll"] / count).item(),
@@ -137,5 +165,6 @@ class Tally:
                 for name, histogram in self.sums.items()
                 if name.startswith("auroc/")
             },
+            **self._alarms(),
             "confusion": confusion.tolist(),
         }

@@ -1,6 +1,7 @@
 """The failures that ship. Each acts on one normalised frame ``(C, H, W)``."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -65,11 +66,15 @@ def region(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return context.level(frame, 0.0)
 
 
+def shift_of(shape: Sequence[int], severity: float, context: FailureContext) -> tuple[int, int]:
+    """The (dy, dx) by which ``misaligned`` moves a frame, given a fresh context."""
+    angle, distance = context.random.uniform(0, 2 * math.pi), severity * min(shape)
+    return round(distance * math.sin(angle)), round(distance * math.cos(angle))
+
+
 @register_failure("misaligned", severity=0.1, highest=0.5)
 def misaligned(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
-    angle = context.random.uniform(0, 2 * math.pi)
-    distance = severity * min(frame.shape[1:])
-    x, y = round(distance * math.cos(angle)), round(distance * math.sin(angle))
+    y, x = shift_of(frame.shape[1:], severity, context)
     return pad(frame, (x, -x, y, -y), mode="replicate")
 
 

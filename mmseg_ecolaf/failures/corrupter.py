@@ -10,7 +10,8 @@ from ..sensors import Frames, Modalities, Modality
 from .modes import Failure, FailureContext
 
 TRAINING_FAILURES = (
-    "zeroed", "black", "saturated", "noise", "noise:0.4", "noise:5", "low_resolution",
+    "zeroed", "black", "saturated", "noise", "noise:0.4", "noise:5", "low_resolution", "holes",
+    "speckled", "lost_packets",
 )  # fmt: skip
 
 
@@ -46,16 +47,19 @@ class Corrupter:
         corrupted, intact = frames.clone(), torch.ones_like(frames[:, :1])
         for index, frame in enumerate(frames):
             if random.random() < self.prob:
-                failed = frame
+                failed, patchy = frame, True
                 # Some frames fail twice. A dead sensor with noise on top then does not
                 # look like a noisy picture that a repairer could mend.
                 for _ in range(1 + (random.random() < 0.3)):
                     context = FailureContext(sensor, str(random.random()))
-                    failed = self._draw(random).apply(failed, context)
+                    failure = self._draw(random)
+                    failed, patchy = failure.apply(failed, context), patchy and failure.mode.patchy
                 partial = random.random() < 0.4
                 spans = [self._span(n, random) if partial else slice(None) for n in frame.shape[1:]]
                 corrupted[index, :, spans[0], spans[1]] = failed[:, spans[0], spans[1]]
                 intact[index, :, spans[0], spans[1]] = 0
+                if patchy:
+                    intact[index] = (corrupted[index] == frame).all(0)
         return corrupted, intact
 
     def all_sensors(self, frames: Frames, modalities: Modalities) -> Frames:

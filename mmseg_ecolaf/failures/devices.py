@@ -9,18 +9,27 @@ from torch.nn.functional import affine_grid, grid_sample, interpolate
 from .builtin import frozen
 from .modes import FailureContext, register_failure
 
-_BLOBS = 8  # across the short side
+_BLOBS, _SPECKS = 8, 40  # across the short side
 _PACKETS = 48  # in a frame
 
 
-@register_failure("holes", severity=0.3)
-def holes(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
-    cells = [max(2, round(_BLOBS * length / min(frame.shape[1:]))) for length in frame.shape[1:]]
+def _pierced(frame: Tensor, severity: float, context: FailureContext, across: int) -> Tensor:
+    cells = [max(2, round(across * length / min(frame.shape[1:]))) for length in frame.shape[1:]]
     field = context.normal(frame.new_empty(1, 1, *cells))
     field = interpolate(field, frame.shape[1:], mode="bicubic")[0]
     lost = field <= field.flatten().kthvalue(max(1, round(severity * field.numel()))).values
     # Where a sensor declares its holes, they were filled with the mean as it was read.
     return frame.where(~lost, 0 if context.sensor.nodata is not None else context.level(frame, 0.0))
+
+
+@register_failure("holes", severity=0.3, patchy=True)
+def holes(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return _pierced(frame, severity, context, _BLOBS)
+
+
+@register_failure("speckled", severity=0.1, patchy=True)
+def speckled(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return _pierced(frame, severity, context, _SPECKS)
 
 
 def _warped(frame: Tensor, angle: float, zoom: float) -> Tensor:
@@ -54,7 +63,7 @@ def torn(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frozen(frame, 1, context)
 
 
-@register_failure("lost_packets", severity=0.2)
+@register_failure("lost_packets", severity=0.2, patchy=True)
 def lost_packets(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     lost = context.random.sample(range(_PACKETS), max(1, round(severity * _PACKETS)))
     packet = torch.arange(frame.shape[1], device=frame.device) * _PACKETS // frame.shape[1]

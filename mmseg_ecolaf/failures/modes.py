@@ -57,6 +57,7 @@ class _Mode:
     all_at_once: bool = False
     needs_other_frame: bool = False
     frames_back: Callable[[float], int] | None = None
+    patchy: bool = False
 
 
 _MODES: dict[str, _Mode] = {}
@@ -73,6 +74,7 @@ def register_failure(
     all_at_once: bool = False,
     needs_other_frame: bool = False,
     frames_back: Callable[[float], int] | None = None,
+    patchy: bool = False,
 ) -> Callable[[Corruption], Corruption]:
     """Register ``function(frame, severity, context) -> frame`` as a failure mode.
 
@@ -88,6 +90,7 @@ def register_failure(
         needs_other_frame: It reads ``context.other_frame``, a frame of another sample.
         frames_back: For a severity, how many samples earlier that frame is. By default it is from
             half the split away.
+        patchy: The pixels that it leaves unchanged count as intact.
     """
 
     def register(function: Corruption) -> Corruption:
@@ -97,9 +100,8 @@ def register_failure(
         ) or not name.isidentifier():
             raise InputError(f"The failure name '{name}' is taken or is no identifier. Rename it.")
         needs = needs_other_frame or frames_back is not None
-        _MODES[name] = _Mode(
-            function, severity, highest, levels, area, constant, all_at_once, needs, frames_back
-        )
+        traits = constant, all_at_once, needs, frames_back, patchy
+        _MODES[name] = _Mode(function, severity, highest, levels, area, *traits)
         return function
 
     return register

@@ -11,12 +11,13 @@ from mmengine.model import BaseModel
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import InputError, not_finite
 from ..failures import Failure, FailureInjector, Scenario
+from ..results import Result, as_result
 from ..sensors import Frames, Modalities
 from .utils.audit import check_keys, upgrade_keys
 from .utils.cache import Cache
-from .utils.maps import Maps
+from .utils.maps import Maps, stored, top_class
 from .utils.weights import auditing_pretrained
 
 Samples = Sequence[BaseDataElement]
@@ -28,14 +29,20 @@ class Request:
 
     Args:
         detail: ``scores`` is only what the scores read. ``maps`` has every map. ``experts`` adds
-            each sensor's own probabilities.
+            each sensor's own probabilities, and ``panel`` only its labels, at the head's stride.
         cache: Where the networks' answers are kept, if they may be needed again.
         other_frames: For failures such as ``frozen``, another sample's frame for each sample.
+        logits: Add the host's ``seg_logits``.
+        probabilities: Without them, slide inference holds no full-size map of every class.
+        lazy: Run only the experts that are trusted. Export asks for it.
     """
 
-    detail: Literal["scores", "maps", "experts"] = "maps"
+    detail: Literal["scores", "maps", "panel", "experts"] = "maps"
     cache: Cache = field(default_factory=Cache)
     other_frames: Mapping[Failure, Sequence[Tensor]] | None = None
+    logits: bool = True
+    probabilities: bool = True
+    lazy: bool = False
 
 
 def has_views(batch: Mapping[str, Any]) -> bool:
@@ -58,13 +65,12 @@ def add_request(batch: dict[str, Any], **options: Any) -> None:
 
 def check_finite(maps: Maps, samples: Samples) -> None:
     # Probabilities are normalised, so one NaN spreads to every class.
-    sums = maps["probabilities"][:, :1].flatten(1).sum(1)
+    sums = (
+        maps["probabilities" if "probabilities" in maps else "uncertainty"][:, :1].flatten(1).sum(1)
+    )
     if not torch.compiler.is_compiling() and not sums.isfinite().all():
         sample = samples[int(sums.isfinite().int().argmin())]
-        raise InputError(
-            f"The prediction for '{sample.get('sample_id', 'the frame')}' is not finite. Check its "
-            "values, try without half precision, or use a checkpoint from before the loss diverged."
-        )
+        raise not_finite(sample.get("sample_id", "the frame"))
 
 
 class SensorModel(BaseModel):
@@ -73,11 +79,14 @@ class SensorModel(BaseModel):
     modalities: Modalities
     num_classes: int
     test_cfg: dict[str, Any]
-    # The data sample's fields for the predicted and the true labels.
+    # The host's data sample, and its fields for the predicted and the true labels.
+    SAMPLE: type[BaseDataElement]
     LABEL_FIELDS: tuple[str, str]
-    # The extension of its result files, and whether it takes frames of any size.
-    ANSWER_FORMAT: str
+    # Whether it takes frames of any size, as a segmentor does.
     ANY_SIZE: bool
+    # The sensors whose networks do not train, and whether that leaves only the check.
+    frozen: tuple[str, ...] = ()
+    trains_only_check = False
 
     def _configure_test(self, test_cfg: Mapping[str, Any] | None, *known: str) -> None:
         known = (*known, "drop_modalities", "failure", "failure_seed")
@@ -102,6 +111,14 @@ class SensorModel(BaseModel):
         """A sample's predicted or true labels: ``(H, W)``, or a scalar for a classifier."""
         labels = sample.get(self.LABEL_FIELDS[true])
         return (labels if isinstance(labels, Tensor) else labels.data)[0]
+
+    def result_of(self, sample: BaseDataElement) -> Result:
+        """A predicted sample as plain arrays."""
+        maps = {**stored(sample), "labels": self.labels_of(sample)[None]}
+        if (experts := maps.pop("expert_probabilities", None)) is not None:
+            maps["expert_labels"] = top_class(experts.unflatten(0, (-1, self.num_classes)), 1)[:, 0]
+        arrays = {name: tensor.cpu().numpy() for name, tensor in maps.items()}
+        return as_result(arrays, self.modalities.names, sample.get("missing_modalities", ()))
 
     @property
     def scenario(self) -> Scenario:

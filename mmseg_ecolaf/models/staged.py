@@ -20,9 +20,12 @@ from .fusion.base import Fusion
 from .fusion.company import CompanyFusion
 from .fusion.read_out import ReadOut
 from .robust.check import Check, Trust
-from .utils.maps import Maps, upsample
+from .utils.branch import when
+from .utils.maps import Maps, top_class, upsample
 
 Settings = Mapping[str, Any] | None
+# An expert with under this share of the most trusted one's trust changes no label.
+_NEGLIGIBLE, _COARSE = 1e-3, (16, 16)
 
 
 def build_stage(what: str, default: str, settings: Settings, **given: Any) -> Any:
@@ -50,7 +53,7 @@ class StagedModel(SensorModel):
     fusion: Fusion
     read_out: ReadOut
     expert_loss: float | None = None
-    freeze_experts = False
+    graphed = False
 
     def _build_fusion(self, settings: Settings) -> Fusion:
         sensors, classes = self.modalities.names, self.num_classes
@@ -74,9 +77,32 @@ class StagedModel(SensorModel):
         self.read_out = build_stage("read_out", default, read_out, sensors=sensors, eps=fusion.eps)
 
     def maps(self, frames: Frames, request: Request) -> Maps:
+        if self.graphed:
+            torch.compiler.cudagraph_mark_step_begin()
         frames, trust = self.check(frames, request.cache)
-        logits = request.cache.by_sensor(self.experts, frames.wanted)
-        return self._fuse_and_read(logits, trust, self._output_size(frames), request.detail)
+        if request.lazy:
+            logits = self._logits_if_trusted(frames, trust)
+        else:
+            logits = request.cache.by_sensor(self._logits, frames.wanted)
+        maps = self._fuse_and_read(logits, trust, self._output_size(frames), request.detail)
+        return self._lasting(maps)
+
+    def _lasting(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """A CUDA graph writes over its outputs at the next step."""
+        return {name: x.clone() for name, x in outputs.items()} if self.graphed else outputs
+
+    def _logits(self, pixels: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self._lasting(self.experts(pixels))
+
+    def _logits_if_trusted(self, frames: Frames, trust: Trust) -> dict[str, Tensor]:
+        """Zeros for a sensor whose trust is negligible, in a form that an ONNX file can skip."""
+        grids = dict.fromkeys(frames.pixels, _COARSE)
+        levels = trust.maps(grids, partial(upsample, size=_COARSE))[0].mean((2, 3))
+        needed, logits = levels > _NEGLIGIBLE * levels.amax(1, keepdim=True), {}
+        for (name, pixels), own in zip(frames.pixels.items(), needed.unbind(1), strict=True):
+            found = self.experts({name: pixels})[name]
+            logits[name] = when(own, partial(list, [found]), [found.new_zeros(found.shape)])[0]
+        return logits
 
     def _output_size(self, frames: Frames) -> Sequence[int]:
         return frames.size
@@ -86,21 +112,35 @@ class StagedModel(SensorModel):
     ) -> Maps:
         resize = partial(upsample, size=size, align_corners=self.experts.align_corners)
         fused = self.fusion(logits, trust, self.experts.align_corners)
-        maps = self.read_out(fused, resize, detail == "scores")
+        findings = trust.findings()
+        if findings:
+            fused = fused._replace(disputed=upsample(findings["disputed"], fused.mass.shape[2:]))
+        maps = self.read_out(fused, resize, detail == "scores") | findings
+        if findings:
+            maps["disputed"] = resize(fused.disputed)
         if detail == "experts":
             maps["expert_probabilities"] = self._own_probabilities(logits, resize)
+        elif detail == "panel":
+            own = {
+                name: top_class(self.fusion.alone(name, x)[:, :-1], 1) for name, x in logits.items()
+            }
+            maps["expert_labels"] = self._by_sensor({n: resize(x.byte()) for n, x in own.items()})
         return maps
+
+    def _by_sensor(self, own: Mapping[str, Tensor]) -> Tensor:
+        """On one channel axis, with zeros for an absent sensor."""
+        absent = torch.zeros_like(next(iter(own.values())))
+        return torch.cat([own.get(name, absent) for name in self.modalities.names], dim=1)
 
     def _own_probabilities(
         self, logits: Mapping[str, Tensor], resize: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """What each sensor would say alone, as ``(N, M * K, H, W)``; zeros for an absent one."""
+        """What each sensor would say alone, as ``(N, M * K, H, W)``."""
         own = {
             name: belief.dsmp(resize(self.fusion.alone(name, values)), self.fusion.eps)
             for name, values in logits.items()
         }
-        absent = torch.zeros_like(next(iter(own.values())))
-        return torch.cat([own.get(name, absent) for name in self.modalities.names], dim=1)
+        return self._by_sensor(own)
 
     def _fused_losses(
         self, logits: Mapping[str, Tensor], trust: Trust, label: Tensor
@@ -121,7 +161,7 @@ class StagedModel(SensorModel):
             return label.where(trust.of(names).amax(1) > 0, self.experts.ignore_index)
 
         alone_weight = self.fusion.alone_weight if self.expert_loss is None else self.expert_loss
-        for name in logits if alone_weight else ():
+        for name in (name for name in logits if alone_weight and name not in self.frozen):
             own = self.experts.loss_by_mass(self.fusion.alone(name, logits[name]), seen_by([name]))
             losses[f"{name}.loss_alone"] = alone_weight / len(self.modalities) * sum(own.values())
         for names, weight in subsets.items():
@@ -130,8 +170,11 @@ class StagedModel(SensorModel):
         return losses
 
     def upgrade(self, state_dict: dict[str, Any], prefix: str = "") -> None:
-        """Experts that were trained for plain Dempster get terms of zero, and so say the same."""
+        """What the weights were trained without is added as zeros, so they predict the same."""
         super().upgrade(state_dict, prefix)
+        for key, own in self.check.state_dict().items():
+            if key.startswith("agreement."):
+                state_dict.setdefault(f"{prefix}check.{key}", torch.zeros_like(own))
         fusion = f"{prefix}fusion."
         if not isinstance(self.fusion, CompanyFusion) or f"{fusion}began_plain" in state_dict:
             return
@@ -145,6 +188,7 @@ class StagedModel(SensorModel):
 
     def train(self, mode: bool = True) -> Any:
         super().train(mode)
-        if self.freeze_experts:
-            self.experts.eval()
+        for name in self.frozen:
+            for module in self.experts.modules_of(name):
+                module.eval()
         return self

@@ -4,8 +4,8 @@ Importing this package registers its components, and those it shares with segmen
 MMPreTrain's registries.
 """
 
-from .. import datasets, engine, plugin, visualization  # noqa: F401
-from . import outputs  # noqa: F401
+from .. import datasets, engine, plugin  # noqa: F401
+from ..visualization.hook import SensorVisualizationHook
 from .base import SensorClassifier
 from .classifiers import EvidentialLateClassifier, JointClassifier
 from .evaluation import KnownAccuracy, RecognitionReportHook
@@ -24,7 +24,7 @@ for _hook in (
     engine.FoldBatchNormHook,
     engine.SensorCheckpointHook,
     engine.SetupCheckHook,
-    visualization.SensorVisualizationHook,
+    SensorVisualizationHook,
 ):
     HOOKS.register_module(module=_hook)
 

@@ -37,8 +37,8 @@ class SensorClassifier(SensorModel, BaseClassifier):
         init_cfg: As in MMPreTrain.
     """
 
-    LABEL_FIELDS = ("pred_label", "gt_label")
-    ANSWER_FORMAT, ANY_SIZE = "json", False
+    SAMPLE, LABEL_FIELDS = DataSample, ("pred_label", "gt_label")
+    ANY_SIZE = False
 
     def __init__(
         self,

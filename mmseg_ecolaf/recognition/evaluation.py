@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from mmengine.structures import BaseDataElement
-from torch import Tensor
 
 from mmpretrain.evaluation import Accuracy
 from mmpretrain.registry import HOOKS, METRICS
@@ -19,23 +18,6 @@ from ..report.record import Report
 from .base import SensorClassifier
 from .pictures import draw_confusion, draw_coverage
 from .washington import UNSEEN
-
-COVERAGES = range(100, 0, -10)
-
-
-def accuracy_by_coverage(histogram: Tensor) -> dict[str, float]:
-    """Accuracy in percent on the least uncertain share of samples, which is in percent too.
-
-    Args:
-        histogram: ``(2, bins)`` counts of right and of wrong samples by rising uncertainty.
-    """
-    right, counts = histogram[0].double(), histogram.sum(0).double()
-    accuracies = {}
-    for coverage in COVERAGES:
-        kept = counts.sum() * coverage / 100
-        share = ((kept - counts.cumsum(0) + counts) / counts.clamp_min(1)).clamp(0, 1)
-        accuracies[str(coverage)] = (100 * (right * share).sum() / kept).item()
-    return accuracies
 
 
 @METRICS.register_module()
@@ -73,7 +55,6 @@ class _ClassifierScorer(Scorer):
             "mean_uncertainty": known,
             "unseen_uncertainty": unseen,
             "unseen_auroc": auroc(tally.sums["novelty"]),
-            "coverage": accuracy_by_coverage(tally.sums["auroc/uncertainty"]),
         }
 
 

@@ -11,10 +11,10 @@ from mmpretrain.registry import DATASETS
 from ..compat.private import editable_metainfo
 from ..datasets.base import SensorDataset
 from ..datasets.folds import keep_folds
-from ..datasets.io.index import index_folder, read_lines
 from ..errors import InputError
+from ..io.hha import location_file
+from ..io.index import index_folder, read_lines
 from ..sensors.modality import Modalities
-from .transforms import location_file
 
 UNSEEN = -1  # the label of a class that was never trained on
 _TEST_VIDEO = 2

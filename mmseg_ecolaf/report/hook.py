@@ -10,12 +10,16 @@ from mmengine.runner import Runner, autocast
 
 from mmseg.registry import HOOKS
 
+from ..compat.runner import is_training
+from ..compat.terminal import tell
 from ..datasets.base import members
 from ..evaluation.sweep import DEFAULT_FAILURES, Sweep
 from ..failures import Failure
 from ..sensors.modality import IGNORE
 from . import record
 from .text import log_tables
+from .worst import WorstFrames
+from .write import write_report
 
 
 def _report(sweep: Sweep, checkpoint: str) -> record.Report:
@@ -39,7 +43,7 @@ def _report(sweep: Sweep, checkpoint: str) -> record.Report:
         "resolution": list(min(scorer.shapes)) if len(scorer.shapes) == 1 else "varies",
         "classes": list(dataset.metainfo["classes"]),
         "sensors": model.modalities.names,
-        "absent_classes": "left out" if scorer.absent is None else f"count as {scorer.absent:g}",
+        "absent_classes": record.absent_text(scorer.absent),
         "inference": model.test_cfg.get("mode", "whole") + (", TTA" if sweep.merge_views else ""),
         "failure_seed": sweep.own.seed,
         "failures": failures,
@@ -76,30 +80,37 @@ class MissingModalityHook(Hook):
 
     def _start(self, runner: Runner, loop: Any) -> None:
         metric, self.half = loop.evaluator.metrics[0], loop.fp16
-        rules = getattr(metric, "ignore_index", IGNORE), getattr(metric, "nan_to_num", None)
-        self.sweep = Sweep(
-            runner.model, self.failures, self.subsets, loop.dataloader.dataset, *rules
-        )
+        ignore, dataset = getattr(metric, "ignore_index", IGNORE), loop.dataloader.dataset
+        absent: Any = getattr(metric, "nan_to_num", None)
+        absent = "unlabelled" if getattr(metric, "labelled_only", False) else absent
+        self.sweep = Sweep(runner.model, self.failures, self.subsets, dataset, ignore, absent)
+        pictured = self.sweep.model.ANY_SIZE and not is_training(runner)
+        self.worst = WorstFrames(self.sweep.model, dataset.metainfo, ignore) if pictured else None
 
     def _finish(self, runner: Runner, metrics: dict[str, float], stage: str) -> None:
         if self.sweep is None:
             return
         report = record.plain(_report(self.sweep, runner.cfg.get("load_from") or ""))
+        report |= {"worst": self.worst.entries()} if self.worst else {}
         self.sweep, scalars = None, {}
         for label, entry in report["failures"].items():
             metrics[f"{label}/mean"] = scalars[f"{stage}/{label}/mean"] = entry["mean"]
             for subset, scores in entry["subsets"].items():
                 scalars[f"{stage}/{label}/{subset}"] = scores[report["metric"]]
         runner.visualizer.add_scalars(scalars, step=runner.message_hub.get_info("iter") or 0)
-        if runner.rank == 0:
-            runner.logger.info("\n" + log_tables(report))
+        if stage == "test":
+            tell(runner, f"\n{log_tables(report)}\n")
+        elif runner.rank == 0:
+            runner.logger.info(f"\n{log_tables(report)}")
         if runner.rank == 0 and stage == "test":
             # The copy beside the log survives the next test run in this work_dir.
             self.save(report, Path(runner.log_dir))
             if record.supersedes(report, Path(runner.work_dir)):
                 self.save(report, Path(runner.work_dir))
+                write_report([runner.work_dir], runner.work_dir, formats=["html"])
+                tell(runner, f"Report: {Path(runner.work_dir, 'report.html')}")
             else:
-                runner.logger.info(f"The work_dir keeps its fuller table. See {runner.log_dir}")
+                tell(runner, f"The work_dir keeps its fuller table. See {runner.log_dir}")
 
     def before_train(self, runner: Runner) -> None:
         if self.validate:  # refuse a bad plan now, not at the first validation
@@ -122,6 +133,8 @@ class MissingModalityHook(Hook):
         if self.sweep is not None:
             with autocast(enabled=self.half):
                 self.sweep.add(data_batch, outputs)
+            if self.worst is not None:
+                self.worst.add(data_batch, outputs)
 
     before_val_iter, after_val_iter = before_test_iter, after_test_iter
 

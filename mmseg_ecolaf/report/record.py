@@ -1,5 +1,6 @@
 """The format of ``robustness.json``. ``docs/formats.md`` describes it."""
 
+import base64
 import json
 import math
 import re
@@ -8,12 +9,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
+from ..evaluation.overlap import Absent
 from ..files import atomic_path
 
 VERSION = 1
 FILE_NAME = "robustness.json"
 FAILURE_RATES = (0.2, 0.1, 0.05)
+_UNLABELLED = "left out, even if predicted"
 MAX_BYTES = 512 * 2**20
 
 Report = dict[str, Any]
@@ -70,6 +75,24 @@ def write(report: Report, path: Path) -> None:
         scratch.write_text(text + "\n", encoding="utf-8")
 
 
+def _check_confusion(rows: Any, classes: int) -> None:
+    if np.array(rows, np.int64).shape != (classes, classes):
+        raise TypeError("a confusion matrix does not fit the classes")
+
+
+def absent_text(absent: Absent) -> str:
+    """The rule for absent classes, as ``absent_classes`` holds it."""
+    if isinstance(absent, str):
+        return _UNLABELLED
+    return "left out" if absent is None else f"count as {absent:g}"
+
+
+def absent_rule(report: Report) -> Absent:
+    if counted := re.fullmatch(r"count as (-?[\d.]+)", report["absent_classes"]):
+        return float(counted[1])
+    return "unlabelled" if report["absent_classes"] == _UNLABELLED else None
+
+
 def _check(report: Report) -> None:
     for key, kind in _SETTING.items():
         if not isinstance(report[key], kind):
@@ -85,7 +108,15 @@ def _check(report: Report) -> None:
             numbers += [
                 value for key, value in scores.items() if key.startswith(("mean", "unseen"))
             ]
-            numbers += scores.get("coverage", {}).values()
+            for key in ("coverage", "unsure", "conditions"):
+                numbers += scores.get(key, {}).values()
+            numbers += [scores.get("alarms"), scores.get("offset_error")]
+            _check_confusion(scores["confusion"], len(report["classes"]))
+    for own in (own for own in report["conditions"].values() if "confusion" in own):
+        _check_confusion(own["confusion"], len(report["classes"]))
+    for frame in report.get("worst", ()):
+        numbers.append(frame["wrong"])
+        base64.b64decode(frame["picture"], validate=True)
     if not numbers or not all(isinstance(number, int | float | None) for number in numbers):
         raise TypeError("a score is missing or is not a number")
 
@@ -107,7 +138,14 @@ def read(run: str | Path) -> Report:
         _check(report)
     except InputError:
         raise
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        RecursionError,
+        OverflowError,
+    ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged: {cause}. Run tools/test.py again.") from None
     return report

@@ -1,10 +1,9 @@
-"""Reports as tables, whatever the output format."""
+"""A table of scores, whatever the output format."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from .marks import losses
 from .record import Report
 
 Row = tuple[str, Sequence[float | None]]
@@ -20,17 +19,6 @@ _MUST_MATCH = {
     "resolution": "resolutions",
     "absent_classes": "rules for absent classes",
 }
-_SIGNALS = {
-    "uncertainty": "uncertainty",
-    "ignorance": "m(Ω)",
-    "conflict": "conflict",
-    "top_probability": "top probability",
-}
-_NOVELTY = {
-    "mean_uncertainty": "mean uncertainty, known classes",
-    "unseen_uncertainty": "mean uncertainty, unseen classes",
-    "unseen_auroc": "AUROC, unseen classes",
-}
 
 
 class Table(NamedTuple):
@@ -45,6 +33,9 @@ class Table(NamedTuple):
     chart: bool = False
     # Signs to print beside a value, by its row and column.
     marks: Mapping[tuple[str, str], str] = {}
+    # A sentence on how to read it, and whether it opens the page.
+    note: str = ""
+    leads: bool = False
 
     def cells(self) -> list[list[str]]:
         """The header and every row, as text."""
@@ -80,13 +71,13 @@ def check_comparable(runs: Runs) -> None:
                 )
 
 
-def _dig(value: Any, *keys: str) -> Any:
+def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = (value or {}).get(key)
     return value
 
 
-def _rows(
+def rows_of(
     names: Iterable[str], sources: Iterable[Any], pick: Callable[[Any, str], Any]
 ) -> list[Row]:
     """A row for each distinct name, unless it would be empty."""
@@ -98,16 +89,16 @@ def _rows(
 def subset_table(title: str, entries: Mapping[str, Any], metric: str) -> Table:
     """A row for each subset, and a column for each failure entry."""
     sources = list(entries.values())
-    names = [name for entry in sources for name in _dig(entry, "subsets") or ()]
-    rows = _rows(names, sources, lambda entry, name: _dig(entry, "subsets", name, metric))
+    names = [name for entry in sources for name in dig(entry, "subsets") or ()]
+    rows = rows_of(names, sources, lambda entry, name: dig(entry, "subsets", name, metric))
     # A mean over other subsets than its neighbours' would mislead. A failure of all sensors at
     # once has one row, which is its own mean.
     whole = {name for name, _ in rows} - {"none"}
     means = [e["mean"] if e and set(e["subsets"]) in (whole, {"none"}) else None for e in sources]
-    rates = [rate for entry in sources for rate in _dig(entry, "expected") or ()]
+    rates = [rate for entry in sources for rate in dig(entry, "expected") or ()]
     # So would E(p) beside that of a run with other sensors.
     alike = [e if mean is not None else None for e, mean in zip(sources, means, strict=True)]
-    expected = _rows(rates, alike, lambda entry, rate: _dig(entry, "expected", rate))
+    expected = rows_of(rates, alike, lambda entry, rate: dig(entry, "expected", rate))
     summary = (("mean", means), *((f"E({rate})", values) for rate, values in expected))
     return Table(title, "surviving sensors", list(entries), rows, summary, chart=True)
 
@@ -115,73 +106,5 @@ def subset_table(title: str, entries: Mapping[str, Any], metric: str) -> Table:
 def fullest(report: Report) -> dict[str, Any]:
     """The scores with all sensors, or none if the run dropped some."""
     everything = "+".join(report["sensors"])
-    found = (_dig(entry, "subsets", everything) for entry in report["failures"].values())
+    found = (dig(entry, "subsets", everything) for entry in report["failures"].values())
     return next(filter(None, found), {})
-
-
-def _uncertainty_row(scores: Mapping[str, Any]) -> dict[str, Any]:
-    row = {"ECE": scores.get("ece"), "NLL": scores.get("nll"), "Brier": scores.get("brier")}
-    row |= {f"AUROC, {text}": _dig(scores, "auroc", key) for key, text in _SIGNALS.items()}
-    return row | {text: scores.get(key) for key, text in _NOVELTY.items()}
-
-
-def _by_run(
-    title: str, corner: str, values: Mapping[str, Mapping[str, Any]], **style: Any
-) -> Table:
-    names = [name for column in values.values() for name in column]
-    rows = _rows(names, values.values(), lambda column, name: column.get(name))
-    return Table(title, corner, list(values), rows, **style)
-
-
-def overview(runs: Runs) -> list[Table]:
-    """Conditions, uncertainty and health, with a column for each run."""
-
-    def table(title: str, corner: str, column: Callable[[Report], Any], **style: Any) -> Table:
-        return _by_run(title, corner, {name: column(run) for name, run in runs.items()}, **style)
-
-    tables = [
-        table(
-            "mIoU (%) by condition",
-            "condition",
-            lambda run: {name: entry["mIoU"] for name, entry in run["conditions"].items()},
-            chart=True,
-        ),
-        table(
-            "Uncertainty with all sensors",
-            "score",
-            lambda run: _uncertainty_row(fullest(run)),
-            digits=3,
-        ),
-        table(
-            "Accuracy (%) when uncertain samples are deferred",
-            "answered (%)",
-            lambda run: fullest(run).get("coverage", {}),
-        ),
-        table(
-            "AUROC of health at finding failed pixels",
-            "failure",
-            lambda run: {name: e.get("health_auroc") for name, e in run["failures"].items()},
-            digits=3,
-        ),
-    ]
-    return [table for table in tables if table.rows]
-
-
-def _class_table(name: str, report: Report) -> Table:
-    label, entry = next(iter(report["failures"].items()))
-    rows = [(subset, scores["IoU"]) for subset, scores in entry["subsets"].items()]
-    title = f"IoU (%) by class: {name}, {label}"
-    return Table(title, "surviving sensors", report["classes"], rows, digits=1)
-
-
-def comparison(runs: Runs, published: Mapping[str, Any] | None = None) -> list[Table]:
-    """Every table of ``ecolaf report``. ``published`` adds columns to the ``zeroed`` table."""
-    metric = next(iter(runs.values()))["metric"]
-    tables = []
-    for label in dict.fromkeys(label for run in runs.values() for label in run["failures"]):
-        entries = {name: run["failures"].get(label) for name, run in runs.items()}
-        entries |= published or {} if label == "zeroed" else {}
-        table = subset_table(f"{metric} (%), failure: {label}", entries, metric)
-        tables.append(table._replace(marks=losses(runs, label)))
-    by_class = [_class_table(*run) for run in runs.items()] if metric == "mIoU" else []
-    return [*tables, *overview(runs), *by_class]

@@ -5,8 +5,9 @@ import io
 import re
 from collections.abc import Sequence
 
+from .layout import single
 from .record import Report
-from .tables import Table, overview, setting, subset_table
+from .tables import Table
 
 _LATEX = {
     "\\": r"\textbackslash{}",
@@ -46,10 +47,7 @@ def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
 
 def log_tables(report: Report) -> str:
     """One run's tables, with a column for each failure."""
-    metric = report["metric"]
-    scores = subset_table(f"{metric} (%) on {setting(report)}", report["failures"], metric)
-    tables = [scores, *overview({"this run": report})]
-    return "\n\n".join(f"{table.title}\n{markdown_table(table)}" for table in tables)
+    return "\n\n".join(f"{table.title}\n{markdown_table(table)}" for table in single(report))
 
 
 def _inert(text: str) -> str:

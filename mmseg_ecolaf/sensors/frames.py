@@ -7,10 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..windows import Window
 from .modality import Modalities
-
-# ((top, bottom), (left, right))
-Window = tuple[tuple[int, int], tuple[int, int]]
 
 
 def unpadded(meta: Mapping[str, Any], shape: Sequence[int]) -> tuple[Any, slice, slice]:

@@ -39,11 +39,12 @@ def from_settings(cls: type[T], settings: Mapping[str, Any], what: str) -> T:
 
 @dataclass(frozen=True)
 class Source:
-    """The files ``<folder>/<stem><suffix>``, and the channels (``bands``) to take from each."""
+    """The files ``<folder>/<stem><suffix>`` or ``pattern``, and the ``bands`` to take from each."""
 
     folder: str
     suffix: str = ""
     bands: tuple[int, ...] | None = None
+    pattern: str = ""
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,10 @@ class Modality:
     def hole_values(self) -> list[float]:
         """What each channel's holes are filled with: its mean, before scaling."""
         return [mean * (self.scale or 1) for mean in self.mean]
+
+    def scaled(self, values: Any) -> Any:
+        """An array of stored values as float32, divided by the scale."""
+        return values.astype("float32") / (self.scale or full_scale(values.dtype))
 
     def part(self, start: int, width: int) -> "Modality":
         """The units of some of the sensor's channels."""

@@ -1,6 +1,1 @@
-"""Pictures of sensors and predictions."""
-
-from .hook import SensorVisualizationHook
-from .visualizer import SensorVisualizer
-
-__all__ = ["SensorVisualizationHook", "SensorVisualizer"]
+"""Pictures of sensors and predictions. Panels and overlays need neither PyTorch nor the host."""

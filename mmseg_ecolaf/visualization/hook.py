@@ -4,15 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from mmseg.registry import HOOKS
 
 from ..files import save_picture
-from ..models.base import add_request, unwrap, views_of
-from .panel import panel, seen_frames
+from ..models.base import add_request, unwrap
+from .seen import drawings_of
 
 
 @HOOKS.register_module()
@@ -53,23 +52,19 @@ class SensorVisualizationHook(Hook):
             return
         metainfo = runner.test_dataloader.dataset.metainfo
         model, visualizer = unwrap(runner.model), runner.visualizer
-        view = views_of(data_batch)[0]
-        inputs, samples = model.data_preprocessor(view, False).values()
-        frames = seen_frames(model.test_frames(inputs, samples, view["request"]), samples)
-        for count, (seen, sample) in enumerate(zip(frames, outputs, strict=True), first):
+        pictures = [draw() for draw in drawings_of(model, data_batch, outputs, metainfo)]
+        for count, (picture, sample) in enumerate(zip(pictures, outputs, strict=True), first):
             # `sample_idx` starts again in each member of a concatenated dataset.
             index = count * runner.world_size + runner.rank
             if index >= len(runner.test_dataloader.dataset):  # the sampler's padding
                 break
-            image = panel(model, seen, sample, metainfo)
-            picture = np.asarray(image)
             name = f"{index:05d}_" + re.sub(r"[^\w.-]", "_", sample.sample_id)[-100:]
             if self.show:
                 visualizer.show(picture, win_name=name, wait_time=self.wait_time)
             elif self.out_dir is not None:
-                save_picture(image, f"{self.out_dir}/{name}.png")
+                save_picture(picture, f"{self.out_dir}/{name}.png")
             elif runner.rank == 0:
                 visualizer.add_image(name, picture)
             else:  # the visualiser itself draws on rank 0 alone
                 root = Path(runner.cfg.visualizer.get("save_dir") or runner.log_dir)
-                save_picture(image, root / "vis_data" / "vis_image" / f"{name}_0.png")
+                save_picture(picture, root / "vis_data" / "vis_image" / f"{name}_0.png")

@@ -4,23 +4,36 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from torch import Tensor
 
-from ..sensors import Modality
-from .tiles import label_tile, sensor_tile
+from ..results import Result, is_disputed, state_of
+from ..sensors import Modalities
+from .panel import title_of
+from .text import HEIGHT, line
+from .tiles import label_tile, laid_over, sensor_tile
 
-_OPACITY = 0.45
-_LEAST_WIDTH, _LINE = 480, 22
+_LEAST_WIDTH = 480
+
+
+def _caption(result: Result, name: str) -> str:
+    own = result["sensors"].get(name, {})
+    rated = state_of(result, name) == "live" and "health" in own
+    return title_of(result, name) + (f", health {own['health'].mean():.1f}" if rated else "")
 
 
 def overlay(
-    sensor: Modality, frame: Tensor, labels: Tensor, palette: Sequence[Sequence[int]], caption: str
+    modalities: Modalities, image: np.ndarray, result: Result, palette: Sequence[Sequence[int]]
 ) -> np.ndarray:
-    """``frame`` is the sensor's normalised ``(C, h, w)``. Small frames are enlarged."""
-    factor = -(-_LEAST_WIDTH // labels.shape[1])
-    size = (labels.shape[1] * factor, labels.shape[0] * factor)
-    under = cv2.resize(np.ascontiguousarray(sensor_tile(sensor, frame)), size)
-    over = cv2.resize(label_tile(labels, palette), size, interpolation=cv2.INTER_NEAREST)
-    strip = np.zeros((_LINE, size[0], 3), np.uint8)
-    cv2.putText(strip, caption, (4, 16), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255,) * 3, 1, cv2.LINE_AA)
-    return np.vstack([cv2.addWeighted(under, 1 - _OPACITY, over, _OPACITY, 0), strip])
+    """``image`` is the stacked sensors ``(C, h, w)`` as they were read. Small ones are enlarged."""
+    sensor = next((s for s in modalities if state_of(result, s.name) == "live"), modalities[0])
+    colours = label_tile(result["predictions"], palette)
+    factor = -(-_LEAST_WIDTH // colours.shape[1])
+    colours = cv2.resize(colours, None, fx=factor, fy=factor, interpolation=cv2.INTER_NEAREST)
+    under = sensor_tile(sensor, sensor.scaled(image[modalities.span(sensor)]))
+    captions = [
+        *(_caption(result, n) for n in modalities.names),
+        *["disputed"] * is_disputed(result),
+    ]
+    text = line("  |  ".join(captions), colours.shape[1] - 4)
+    strip = np.full((HEIGHT, colours.shape[1], 3), 255, np.uint8)
+    strip[:, 4 : 4 + text.shape[1]] = text
+    return np.vstack([laid_over(under, colours), strip])

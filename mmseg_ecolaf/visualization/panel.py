@@ -1,92 +1,99 @@
 """One picture of all that a model saw and concluded."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import singledispatch
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import torch
-from mmengine.structures import BaseDataElement
-from PIL import Image
-from torch import Tensor
+import numpy as np
 
-from ..models.base import SensorModel
-from ..models.utils.maps import in_original_frame
-from ..sensors import Frames, Modalities
+from ..results import Result, is_disputed, state_of
+from ..sensors import Modalities
 from .sheet import Key, Tile, sheet
-from .tiles import UNLABELLED, label_tile, sensor_tile, thumbnail, unit_tile
+from .tiles import (
+    UNLABELLED,
+    WRONG,
+    error_tile,
+    greyed,
+    label_tile,
+    laid_over,
+    sensor_tile,
+    thumbnail,
+    unit_tile,
+)
+
+_EMPTY: Tile = ("", None)
 
 
-def seen_frames(frames: Frames, samples: Sequence[BaseDataElement]) -> list[dict[str, Tensor]]:
-    """For each sample of a batch, thumbnails of the sensors that the model was given."""
-    seen = []
-    for index, sample in enumerate(samples):
-        given = {name: x for name, x in frames.pixels.items() if frames.present[name][index]}
-        meta = {key: value for key, value in sample.metainfo.items() if key != "ori_shape"}
-        own = in_original_frame(given, index, meta, False)
-        seen.append({name: thumbnail(frame) for name, frame in own.items()})
-    return seen
-
-
-def sensor_row(
-    modalities: Modalities, frames: Mapping[str, Tensor], stale: Sequence[str] = ()
-) -> list[Tile]:
-    return [
-        (s.name, sensor_tile(s, frames[s.name]))
-        if s.name in frames
-        else (f"{s.name}: {'stale' if s.name in stale else 'absent'}", None)
-        for s in modalities
-    ]
-
-
-def class_keys(shown: Iterable[Tensor], metainfo: Mapping[str, Any]) -> list[Key]:
+def class_keys(shown: Iterable[np.ndarray], metainfo: Mapping[str, Any]) -> list[Key]:
     """A legend of the classes that occur in some label maps."""
     classes, palette = metainfo["classes"], metainfo["palette"]
-    found = sorted({min(k, len(classes)) for labels in shown for k in labels.unique().tolist()})
+    counts = sum(np.bincount(labels.ravel(), minlength=256) for labels in shown)
+    found = sorted({min(int(k), len(classes)) for k in np.flatnonzero(counts)})
     names, colours = [*classes, "unlabelled"], [*palette, UNLABELLED]
     return [(names[k], colours[k]) for k in found]
 
 
-@singledispatch
+def title_of(result: Result, name: str) -> str:
+    """A sensor's name, and anything that is amiss with it."""
+    if (state := state_of(result, name)) != "live":
+        return f"{name}: {state}"
+    down, right = result["sensors"][name].get("offset", (0, 0))
+    return f"{name}: shifted by ({down:+.0f}, {right:+.0f})" if down or right else name
+
+
+def _trust_tile(name: str, own: Mapping[str, np.ndarray]) -> Tile:
+    what = "health" if "health" in own else "reliability"
+    if what not in own:
+        return _EMPTY
+    plane = thumbnail(own[what])
+    return f"{name}: {what} {plane.mean():.1f}", unit_tile(plane)
+
+
 def panel(
-    model: SensorModel,
-    frames: Mapping[str, Tensor],
-    sample: BaseDataElement,
+    modalities: Modalities,
+    frames: Mapping[str, np.ndarray],
+    result: Result,
     metainfo: Mapping[str, Any],
-) -> Image.Image:
-    """A column for each sensor, and one for the fusion. Another kind of model registers its own.
+    truth: np.ndarray | None = None,
+) -> np.ndarray:
+    """A column for each sensor, one for the fusion, and one for the ``truth`` if there is any.
 
     Args:
-        frames: One sample's entry of :func:`seen_frames`.
+        frames: Thumbnails of the scaled values ``(C, h, w)`` of the sensors that were given.
         metainfo: The ``classes`` and their ``palette``.
     """
-    modalities, shown = model.modalities, list[Tensor]()
+    pictures = {s.name: sensor_tile(s, frames[s.name]) for s in modalities if s.name in frames}
+    rows = [[(title_of(result, name), pictures.get(name)) for name in modalities.names]]
+    if not result["predictions"].ndim:  # a classifier's
+        name = metainfo["classes"][int(result["predictions"])]
+        return sheet(rows, [(f"{name}, uncertainty {result['uncertainty']:.2f}", (255, 255, 255))])
+    greys, shown = {name: greyed(x) for name, x in pictures.items()}, list[np.ndarray]()
+    own: dict[str, Any] = {
+        n: result["sensors"].get(n, {}) if n in greys else {} for n in modalities.names
+    }
+    healthy = (
+        n for n in greys if "health" not in own[n] or own[n]["health"][::8, ::8].mean() > 0.8
+    )
+    ground = greys[next(healthy, next(iter(greys)))]
 
-    def small(name: str) -> Tensor:
-        return thumbnail(sample.get(name).data)
+    def labelled(title: str, labels: np.ndarray, under: np.ndarray) -> Tile:
+        shown.append(thumbnail(labels))
+        return title, laid_over(under, label_tile(shown[-1], metainfo["palette"]))
 
-    def labelled(title: str, labels: Tensor) -> Tile:
-        shown.append(labels)
-        return title, label_tile(labels, metainfo["palette"])
-
-    def per_sensor(what: str, planes: Tensor) -> list[Tile]:
-        def tile(title: str, plane: Tensor) -> Tile:
-            return (
-                (title, unit_tile(plane)) if plane.is_floating_point() else labelled(title, plane)
-            )
-
-        pairs = zip(modalities.names, planes, strict=True)
-        return [tile(f"{name}: {what}", p) if name in frames else ("", None) for name, p in pairs]
-
-    rows = [sensor_row(modalities, frames, sample.get("stale", ()))]
-    if "gt_sem_seg" in sample:
-        rows[0].append(labelled("ground truth", small("gt_sem_seg")[0]))
-    fused = labelled("fused prediction", small("pred_sem_seg")[0])
-    if "expert_probabilities" not in sample:
-        rows[0].append(fused)
-        return sheet(rows, class_keys(shown, metainfo))
-    experts = small("expert_probabilities").unflatten(0, (len(modalities), -1)).max(1).indices
-    rows.append([*per_sensor("prediction", experts), fused])
-    uncertainty = ("uncertainty", unit_tile(small("uncertainty")[0]))
-    rows.append([*per_sensor("reliability", small("reliability")), uncertainty])
-    scale = ("0 to 1: reliability, uncertainty", unit_tile(torch.linspace(0, 1, 80)[None]))
-    return sheet(rows, [*class_keys(shown, metainfo), scale])
+    rows[0].append(labelled("prediction", result["predictions"], ground))
+    alone = [
+        labelled(f"{name} alone", maps["predictions"], greys[name])
+        if "predictions" in maps
+        else _EMPTY
+        for name, maps in own.items()
+    ]
+    trust = [_trust_tile(*pair) for pair in own.items()]
+    rows += [row for row in (alone, trust) if any(title for title, _ in row)] or [alone]
+    rows[1].append(("uncertainty", unit_tile(thumbnail(result["uncertainty"]))))
+    if is_disputed(result) and len(rows) > 2:
+        rows[2].append(("disputed: either may be wrong", unit_tile(thumbnail(result["disputed"]))))
+    keys: list[Key] = [("0 to 1", unit_tile(np.linspace(0, 1, 80)[None]))]
+    if truth is not None:
+        rows[0].append(labelled("ground truth", truth, ground))
+        rows[1].append(("errors", error_tile(ground, shown[0], shown[-1])))
+        keys.append(("wrong", WRONG))
+    return sheet(rows, [*class_keys(shown, metainfo), *keys])

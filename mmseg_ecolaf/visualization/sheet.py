@@ -1,61 +1,47 @@
 """Titled tiles in a grid, above a legend."""
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
-from matplotlib import get_data_path
-from PIL import Image, ImageDraw, ImageFont
+
+from .text import HEIGHT, line
 
 # A title, and a picture or None for an empty place.
 Tile = tuple[str, np.ndarray | None]
 # A name, and a colour or a strip of colours (1, n, 3).
 Key = tuple[str, Sequence[int] | np.ndarray]
+# The top, the left, and what goes there.
+_Placed = tuple[int, int, np.ndarray]
 
-_GAP, _LINE, _INK, _NARROWEST = 6, 22, (28, 33, 39), 180
-
-
-@cache
-def _font() -> ImageFont.FreeTypeFont:
-    # Pillow's own font has no accents or Greek.
-    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", 13)
+_GAP, _SWATCH, _NARROWEST = 6, 14, 180
 
 
-def _fitted(text: str, width: int) -> str:
-    text = " ".join(text.split())[:200]
-    while len(text) > 1 and _font().getlength(text) > width:
-        text = "…" + text[2:]
-    return text
-
-
-def _legend(keys: Sequence[Key], width: int) -> Image.Image:
-    image = Image.new("RGB", (width, _LINE * (len(keys) + 2)), "white")
-    draw, x, y = ImageDraw.Draw(image), _GAP, 0
+def _legend(keys: Sequence[Key], top: int, width: int) -> list[_Placed]:
+    placed, left = list[_Placed](), _GAP
     for name, colours in keys:
         strip = np.array(colours, np.uint8).reshape(1, -1, 3)
-        swatch = Image.fromarray(strip).resize((max(14, strip.shape[1]), 14))
-        name = _fitted(name, width - swatch.width - 3 * _GAP)
-        length = swatch.width + _GAP + round(_font().getlength(name))
-        if x + length > width:
-            x, y = _GAP, y + _LINE
-        image.paste(swatch, (x, y + 4))
-        draw.text((x + swatch.width + _GAP, y + 3), name, _INK, _font())
-        x += length + 3 * _GAP
-    return image.crop((0, 0, width, y + _LINE + _GAP))
+        swatch = np.broadcast_to(strip, (_SWATCH, max(_SWATCH, strip.shape[1]), 3))
+        text = line(name, width - swatch.shape[1] - 3 * _GAP)
+        length = swatch.shape[1] + _GAP + text.shape[1]
+        if left + length > width:
+            top, left = top + HEIGHT, _GAP
+        placed += [(top + 4, left, swatch), (top, left + swatch.shape[1] + _GAP, text)]
+        left += length + 3 * _GAP
+    return placed
 
 
-def sheet(rows: Sequence[Sequence[Tile]], keys: Sequence[Key]) -> Image.Image:
+def sheet(rows: Sequence[Sequence[Tile]], keys: Sequence[Key]) -> np.ndarray:
     shapes = [picture.shape for row in rows for _, picture in row if picture is not None]
-    height = max(shape[0] for shape in shapes) + _LINE + _GAP
+    height = max(shape[0] for shape in shapes) + HEIGHT + _GAP
     width = max(_NARROWEST, *(shape[1] for shape in shapes)) + _GAP
-    legend = _legend(keys, max(map(len, rows)) * width + _GAP)
-    image = Image.new("RGB", (legend.width, len(rows) * height + legend.height), "white")
-    draw = ImageDraw.Draw(image)
+    across = max(map(len, rows)) * width + _GAP
+    placed = _legend(keys, len(rows) * height, across)
     for r, row in enumerate(rows):
         for c, (title, picture) in enumerate(row):
-            x, y = _GAP + c * width, r * height
-            draw.text((x, y + 4), _fitted(title, width - _GAP), _INK, _font())
+            placed.append((r * height, _GAP + c * width, line(title, width - _GAP)))
             if picture is not None:
-                image.paste(Image.fromarray(picture), (x, y + _LINE))
-    image.paste(legend, (0, len(rows) * height))
+                placed.append((r * height + HEIGHT, _GAP + c * width, picture))
+    image = np.full((max(top + len(part) for top, _, part in placed) + _GAP, across, 3), 255, "u1")
+    for top, left, part in placed:
+        image[top : top + len(part), left : left + part.shape[1]] = part
     return image

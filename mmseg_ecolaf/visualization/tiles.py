@@ -1,69 +1,96 @@
 """One array as one small RGB picture."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..sensors.modality import Modality
+from ..sensors.modality import IGNORE, Modality
 
 SIDE = 256
-UNLABELLED = (0, 0, 0)
+UNLABELLED, WRONG = (0, 0, 0), (230, 30, 40)
+_OPACITY = 0.55
 
 
-def thumbnail(tensor: Tensor) -> Tensor:
-    """``(..., H, W)`` sampled so that its long side is ``SIDE``, on the tensor's own device."""
-    scale = SIDE / max(tensor.shape[-2:])
+def thumbnail(values: Any) -> Any:
+    """An array or tensor ``(..., H, W)``, sampled so that its long side is ``SIDE``."""
+    scale = SIDE / max(values.shape[-2:])
+    if scale == 1:
+        return values
     rows, columns = (
-        ((torch.arange(size, device=tensor.device) + 0.5) * (length / size)).long()
-        for length in tensor.shape[-2:]
+        ((np.arange(size) + 0.5) * (length / size)).astype(int)
+        for length in values.shape[-2:]
         for size in [max(1, round(length * scale))]
     )
-    return tensor[..., rows[:, None], columns]
+    if isinstance(values, np.ndarray):
+        return values.take(rows, -2).take(columns, -1)
+    return values[..., rows, :][..., columns]
 
 
 def _bytes(values: np.ndarray) -> np.ndarray:
-    return (values.clip(0, 1) * 255 + 0.5).astype(np.uint8)
+    return cv2.convertScaleAbs(np.maximum(values, 0), alpha=255)
 
 
 def _coloured(values: np.ndarray, colormap: int) -> np.ndarray:
-    return cv2.applyColorMap(_bytes(values), colormap)[..., ::-1]
+    return cv2.cvtColor(cv2.applyColorMap(_bytes(values), colormap), cv2.COLOR_BGR2RGB)
 
 
-def _stretched(values: np.ndarray, measured: np.ndarray) -> np.ndarray:
+def _percentiles(values: np.ndarray) -> np.ndarray:
+    """The 1st and the 99th, of a few thousand of the values."""
+    some = np.sort(values.ravel()[:: values.size // 4000 | 1])
+    return some[[len(some) // 100, -1 - len(some) // 100]] if len(some) else np.zeros(2)
+
+
+def _stretched(values: np.ndarray, measured: np.ndarray | None) -> np.ndarray:
     """The 1st to the 99th percentile as 0 to 1. A constant frame keeps its level."""
-    low, high = np.percentile(values[measured][::7], (1, 99)) if measured.any() else (0, 0)
+    low, high = _percentiles(values if measured is None else values[..., measured])
     return (values - low) / (high - low) if high - low > 1e-6 else values
 
 
-def sensor_tile(sensor: Modality, frame: Tensor) -> np.ndarray:
-    """A normalised frame ``(C, h, w)``, shown in the way that suits the sensor's kind."""
-    normalised = frame.float().cpu().numpy().transpose(1, 2, 0)
-    values = normalised * np.array(sensor.std, "f4") + np.array(sensor.mean, "f4")
-    measured = np.ones(values.shape[:2], bool)
+def sensor_tile(sensor: Modality, values: np.ndarray) -> np.ndarray:
+    """Scaled values ``(C, h, w)``, shown in the way that suits the sensor's kind."""
+    measured = None
     if sensor.nodata is not None:  # holes were filled with the mean
-        measured = (np.abs(normalised) > 1e-6).any(2)
+        measured = ~np.isclose(values, np.reshape(sensor.mean, (-1, 1, 1)), 1e-6, 1e-7).all(0)
     if sensor.kind == "angle" and sensor.channels <= 2:
-        pair = sensor.channels == 2
-        turns = np.arctan2(values[..., 0], values[..., 1]) / 2 / np.pi if pair else values[..., 0]
-        picture = _coloured(turns % 1, cv2.COLORMAP_TWILIGHT)
+        turns = np.arctan2(*values) / (2 * np.pi) if sensor.channels == 2 else values[0]
+        picture = _coloured(turns - np.floor(turns), cv2.COLORMAP_TWILIGHT)
     elif sensor.kind == "depth" and sensor.channels == 1:
-        picture = _coloured(_stretched(values[..., 0], measured), cv2.COLORMAP_TURBO)
+        picture = _coloured(_stretched(values[0], measured), cv2.COLORMAP_TURBO)
     else:
-        values = values[..., np.linspace(0, sensor.channels - 1, 3).round().astype(int)]
+        shown = np.linspace(0, sensor.channels - 1, 3).round().astype(int)
+        values = values if sensor.channels == 1 else values[shown]
         # Colour keeps its look, unless it uses a small part of its range, or exceeds it.
-        natural = sensor.kind == "color" and 0.25 < np.percentile(values[::4, ::4], 99) < 2
-        picture = _bytes(values if natural else _stretched(values, measured))
-    return picture * measured[..., None]
+        natural = sensor.kind == "color" and 0.25 < _percentiles(values)[1] < 2
+        planes = [_bytes(plane) for plane in (values if natural else _stretched(values, measured))]
+        picture = cv2.merge(planes * (3 // len(planes)))
+    return picture if measured is None else picture * measured[..., None]
 
 
-def label_tile(labels: Tensor, palette: Sequence[Sequence[int]]) -> np.ndarray:
-    colours = np.array([*palette, UNLABELLED], np.uint8)
-    return colours[labels.clamp_max(len(palette)).cpu().numpy()]
+def label_tile(labels: np.ndarray, palette: Sequence[Sequence[int]]) -> np.ndarray:
+    colours = np.full((256, 1, 3), UNLABELLED, np.uint8)
+    colours[: len(palette), 0] = palette
+    return cv2.applyColorMap(labels.astype(np.uint8), colours)
 
 
-def unit_tile(values: Tensor) -> np.ndarray:
+def greyed(picture: np.ndarray) -> np.ndarray:
+    """Without its own colours, so that those laid over it match the legend."""
+    return cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+
+
+def laid_over(picture: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    if picture.shape != colours.shape:
+        picture = cv2.resize(picture, colours.shape[1::-1])
+    return cv2.addWeighted(picture, 1 - _OPACITY, colours, _OPACITY, 0)
+
+
+def error_tile(picture: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    tile = laid_over(picture, np.full((*labels.shape, 3), 255, np.uint8))
+    tile[(labels != truth) & (truth != IGNORE)] = WRONG
+    return tile
+
+
+def unit_tile(values: np.ndarray) -> np.ndarray:
     """Values from 0 to 1, on a fixed scale."""
-    return _coloured(values.float().cpu().numpy(), cv2.COLORMAP_VIRIDIS)
+    return _coloured(values, cv2.COLORMAP_VIRIDIS)

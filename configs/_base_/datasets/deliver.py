@@ -46,7 +46,12 @@ tta_pipeline = [
     ),
 ]
 
-train_dataloader = dict(batch_size=16, dataset=dict(**dataset, pipeline=train_pipeline))
+# A device takes two frames at a time, so that 24 GB are enough.
+train_dataloader = dict(
+    batch_size=16,
+    batch_sampler=dict(per_device=2),
+    dataset=dict(**dataset, pipeline=train_pipeline),
+)
 val_dataloader = dict(dataset=dict(**dataset, pipeline=test_pipeline))
 test_dataloader = dict(dataset=dict(**dataset, pipeline=test_pipeline))
 val_evaluator = dict(nan_to_num=0)  # the mean is over all classes

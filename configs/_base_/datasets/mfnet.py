@@ -1,5 +1,4 @@
-# MFNet's layout: images/<stem>.png holds RGB, with thermal as its fourth channel. The download's
-# train.txt lists mirrored copies, which its make_flip.py writes.
+# MFNet's layout: images/<stem>.png holds RGB, with thermal as its fourth channel.
 _base_ = ["./common.py"]
 
 imagenet = dict(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
@@ -7,13 +6,8 @@ modalities = [
     dict(name="rgb", channels=3, folder="images", bands=[0, 1, 2], **imagenet),
     dict(name="thermal", channels=1, folder="images", bands=[3], mean=0.5, std=0.25),
 ]
-classes = [
-    "unlabeled", "car", "person", "bike", "curve", "car_stop", "guardrail", "color_cone", "bump",
-]  # fmt: skip
 dataset = dict(
-    data_root="{{$ECOLAF_DATA_ROOT:data/mfnet}}",
-    modalities=modalities,
-    metainfo=dict(classes=classes),
+    type="MFNetDataset", data_root="{{$ECOLAF_DATA_ROOT:data/mfnet}}", modalities=modalities
 )
 train_dataloader = dict(dataset=dict(**dataset, ann_file="train.txt"))
 val_dataloader = dict(dataset=dict(**dataset, ann_file="val.txt"))

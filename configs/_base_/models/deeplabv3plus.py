@@ -6,6 +6,7 @@ model = dict(
         depth=101,
         strides=(1, 2, 2, 1),
         dilations=(1, 1, 1, 2),
+        with_cp=True,  # recomputes activations, to fit 24 GB
         init_cfg=dict(type="Pretrained", checkpoint="open-mmlab://resnet101_v1c"),
     ),
     decode_head=dict(

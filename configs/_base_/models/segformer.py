@@ -7,6 +7,7 @@ model = dict(
         num_layers=[3, 4, 6, 3],
         num_heads=[1, 2, 5, 8],
         drop_path_rate=0.1,
+        with_cp=True,  # recomputes activations, to fit 24 GB
         init_cfg=dict(
             type="Pretrained",
             checkpoint="https://download.openmmlab.com/mmsegmentation/v0.5/pretrain/segformer/"

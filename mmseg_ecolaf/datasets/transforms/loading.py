@@ -18,9 +18,9 @@ from mmseg.registry import TRANSFORMS
 from mmseg.structures import SegDataSample
 
 from ...errors import InputError
-from ...sensors.modality import Modalities
+from ...io.sensors import check_size, read_sensors, resize, stack
+from ...sensors.modality import IGNORE, Modalities
 from ...sensors.units import parse_units
-from ..io.sensors import check_size, read_sensors, resize, stack
 
 Results = dict[str, Any]
 
@@ -95,6 +95,16 @@ def _read_label(results: Results) -> np.ndarray:
     return label[:, results["columns"]]
 
 
+def _pixel_of_a_class(label: np.ndarray) -> tuple[int, int] | None:
+    """A random pixel of a random class, other than the frame's commonest."""
+    counts = cv2.calcHist([label], [0], None, [IGNORE], (0, IGNORE)).ravel()
+    counts[counts.argmax()] = 0
+    if not counts.any():
+        return None
+    places = np.flatnonzero(label == np.random.choice(np.flatnonzero(counts)))
+    return divmod(int(np.random.choice(places)), label.shape[1])
+
+
 @TRANSFORMS.register_module()
 class LoadLabels(BaseTransform):
     """Read the labels, cut to the columns that :class:`LoadSensors` kept.
@@ -125,6 +135,7 @@ class LoadRandomCrop(LoadSensors):
         ratio_range: The range of the scale factor.
         short_side: The range of the rescaled short side, instead of ``ratio_range``.
         columns: As in :class:`LoadSensors`.
+        focus: The share of crops that are placed on a class, with rare ones as likely as common.
     """
 
     def __init__(
@@ -133,8 +144,10 @@ class LoadRandomCrop(LoadSensors):
         ratio_range: tuple[float, float] = (1, 1),
         short_side: tuple[int, int] | None = None,
         columns: tuple[float, float] = (0, 1),
+        focus: float = 0.0,
     ) -> None:
         super().__init__(columns)
+        self.focus = focus
         self.crop_size, self.ratio_range, self.short_side = crop_size, ratio_range, short_side
 
     def transform(self, results: Results) -> Results:
@@ -144,10 +157,12 @@ class LoadRandomCrop(LoadSensors):
         else:
             ratio = np.random.uniform(*self.short_side) / min(label.shape)
         spans, sizes = [], []
-        for length, crop in zip(label.shape, self.crop_size, strict=True):
+        aim = _pixel_of_a_class(label) if self.focus and np.random.rand() < self.focus else None
+        for axis, (length, crop) in enumerate(zip(label.shape, self.crop_size, strict=True)):
             sizes.append(max(1, min(crop, round(length * ratio))))
             taken = max(1, min(length, round(sizes[-1] / ratio)))
-            start = np.random.randint(length - taken + 1)
+            first, last = (0, length) if aim is None else (aim[axis] - taken + 1, aim[axis])
+            start = np.random.randint(max(first, 0), min(last, length - taken) + 1)
             spans.append(slice(start, start + taken))
         window, shape = tuple(spans), (sizes[0], sizes[1])
         cropped = resize(label[window][..., None], shape, cv2.INTER_NEAREST_EXACT)

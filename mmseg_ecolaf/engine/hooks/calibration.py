@@ -24,6 +24,7 @@ from ...models.staged import StagedModel
 from ...models.utils.cache import Cache
 from ...sensors.frames import Frames, unpadded
 from ...sensors.modality import IGNORE
+from .agreement import agreement_of
 
 _PATCH = 64  # of the masses' pixels; bounds the memory at any image size
 _BATCH = 8
@@ -50,6 +51,11 @@ def calibrator_of(runner: Runner) -> Calibrator | None:
     return read_out if isinstance(read_out, Calibrator) else None
 
 
+def _saves_now(hook: CheckpointHook, runner: Runner) -> bool:
+    every = hook.every_n_epochs if hook.by_epoch else hook.every_n_train_iters
+    return every(runner, hook.interval, hook.save_begin)
+
+
 def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
     """Patches of mass, conflict, trust and label.
 
@@ -58,7 +64,7 @@ def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iter
     data = model.data_preprocessor(batch, False)
     inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
     size = inputs.shape[2:]
-    crop = model.test_cfg["crop_size"] if model.test_cfg["mode"] == "slide" else size
+    crop = model.window or size
     rows, columns = (_span(n, side, random) for n, side in zip(size, crop, strict=True))
     frames = Frames.split(inputs, samples, model.modalities).crop((rows, columns))
     labels = torch.stack([_labels_like(sample, size) for sample in samples])
@@ -82,6 +88,21 @@ def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iter
             patch = (..., *(slice(*_span(n, _PATCH, random)) for n in label.shape[2:]))
             for example in zip(fused.mass, fused.conflict, fused.trust, label, strict=True):
                 yield [tensor[patch].clone() for tensor in example]
+
+
+def _scores_alone(mass: Tensor, trust: Tensor, label: Tensor) -> Tensor:
+    """Each sensor's mean IoU, from the examples in which no other sensor is trusted."""
+    trusted, scores = trust.amax((2, 3)) > 0, []
+    for own in trusted.T:
+        alone = own & (trusted.sum(1) == 1)
+        predicted, true = mass[alone, :-1].max(1).indices, label[alone, 0].long()
+        predicted, true = predicted[true != IGNORE], true[true != IGNORE]
+        hits, guessed, labelled = (
+            torch.bincount(x, minlength=mass.shape[1] - 1)
+            for x in (true[predicted == true], predicted, true)
+        )
+        scores.append((hits / (guessed + labelled - hits))[labelled > 0].mean().nan_to_num())
+    return torch.stack(scores)
 
 
 def fit_calibrator(
@@ -111,8 +132,8 @@ def fit_calibrator(
 class CalibrationHook(Hook):
     """Fits ``ECoLaF(calibrate=True)``'s calibrator on the validation split.
 
-    It runs before each validation and each checkpoint. Training adds it by itself; list it in
-    ``custom_hooks`` only to change its arguments.
+    It runs before each validation and each checkpoint, and also notes which sensor is best alone.
+    Training adds it by itself; list it in ``custom_hooks`` only to change its arguments.
 
     Args:
         frames: The most frames that a rank uses, spread over the split.
@@ -144,7 +165,7 @@ class CalibrationHook(Hook):
         last = done == total and (validates or savers)
         if last or (validates and done % runner.val_interval == 0):
             share = 1.0
-        elif any(h.interval > 0 and (done - h.save_begin) % h.interval == 0 for h in savers):
+        elif any(_saves_now(hook, runner) for hook in savers):
             share = _INTERIM
         else:
             return
@@ -168,5 +189,7 @@ class CalibrationHook(Hook):
         columns = [
             torch.stack([t[:, :height, :width] for t in c]) for c in zip(*examples, strict=True)
         ]
+        if (agreement := agreement_of(runner)) is not None:
+            all_reduce(agreement.scores.copy_(_scores_alone(columns[0], *columns[2:])), "mean")
         fit_calibrator(model.read_out, columns, random, steps)
         runner.logger.info(f"Calibrated on {len(examples)} patches of the validation split.")

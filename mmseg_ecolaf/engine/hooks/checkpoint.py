@@ -1,21 +1,23 @@
 """Checkpoints that describe their model, and that no kill, copy or second run can cost."""
 
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
-from mmengine.dist import barrier, is_main_process
+from mmengine.dist import barrier, broadcast_object_list, is_main_process
 from mmengine.fileio import LocalBackend, register_backend
 from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
 
 from mmseg.registry import HOOKS
 
-from ...compat.checkpoints import use_safe_checkpoint_loading
+from ...compat.checkpoints import read_checkpoint, use_safe_checkpoint_loading
 from ...compat.runner import GREATER_KEYS, is_resuming, is_training, loaded_from
+from ...compat.terminal import tell
 from ...datasets.base import entries, members
 from ...datasets.survey import fingerprint, measure_units
 from ...errors import InputError
@@ -23,7 +25,7 @@ from ...files import atomic_path
 from ...models.base import unwrap
 from ...sensors.units import parse_units
 from .. import description
-from ..work_dir import POINTER, last_checkpoint, set_aside
+from ..work_dir import FINAL, POINTER, last_checkpoint, set_aside
 
 use_safe_checkpoint_loading()
 
@@ -55,10 +57,17 @@ class _PatientBackend(LocalBackend):
 class SensorCheckpointHook(CheckpointHook):
     """``CheckpointHook`` that writes atomically and stores a description of the model.
 
-    It takes the stock hook's arguments. An earlier run's files move to ``earlier_runs/``.
+    It takes the stock hook's arguments. An earlier run's files move to ``earlier_runs/``. At the
+    end it writes ``model.pth``: the best checkpoint if one is picked, else the last, with only
+    what testing and prediction need.
+
+    Args:
+        minutes: Also save once so much time has passed since the last checkpoint, at the end of an
+            epoch. With ``interval=-1``, that is the only reason to save before the end.
     """
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, minutes: float | None = None, **kwargs: Any) -> None:
+        self.minutes, self.saved_at, self.overdue = minutes, time.monotonic(), (-1, False)
         self.local = "://" not in str(kwargs.get("out_dir"))
         if self.local:
             kwargs.setdefault("backend_args", {"backend": "atomic"})
@@ -66,6 +75,20 @@ class SensorCheckpointHook(CheckpointHook):
         super().__init__(**kwargs)
         self.removals = _PatientBackend()
         self.loaded: dict[str, Any] = {}
+
+    def _is_overdue(self, runner: Runner) -> bool:
+        """Every rank, and every hook that asks in one step, gets the same answer."""
+        if self.minutes is not None and self.overdue[0] != runner.iter:
+            answer = [time.monotonic() - self.saved_at >= 60 * self.minutes]
+            broadcast_object_list(answer)
+            self.overdue = runner.iter, answer[0]
+        return self.overdue[1]
+
+    def every_n_epochs(self, runner: Runner, n: int, start: int = 0) -> bool:
+        return self._is_overdue(runner) or super().every_n_epochs(runner, n, start)
+
+    def every_n_train_iters(self, runner: Runner, n: int, start: int = 0) -> bool:
+        return self._is_overdue(runner) or super().every_n_train_iters(runner, n, start)
 
     def _own_checkpoints(self, folder: Path) -> list[Path]:
         return [*folder.glob(self.filename_tmpl.format("*")), *folder.glob("best_*.pth")]
@@ -97,18 +120,27 @@ class SensorCheckpointHook(CheckpointHook):
                 scratch.write_text(str(last.absolute()))
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if is_training(runner) and is_resuming(runner) and "message_hub" not in checkpoint:
+            raise InputError(
+                f"{loaded_from(runner)} holds only weights, so it cannot be resumed. Resume an "
+                "epoch's checkpoint, or start from these weights with `load_from`."
+            )
         self.loaded = description.description_of(checkpoint, "The checkpoint") or {}
         checkpoint.get("meta", {}).get("dataset_meta", {}).pop("sensors", None)
 
     def before_train(self, runner: Runner) -> None:
         model, dataset = unwrap(runner.model), runner.train_dataloader.dataset
-        same_experts = is_resuming(runner) or getattr(model, "freeze_experts", False)
-        stored = parse_units(self.loaded.get("units")) if same_experts else {}
-        self.units = stored or measure_units(dataset, model.modalities)
+        unchanged = model.modalities.names if is_resuming(runner) else model.frozen
+        self.units = {
+            n: u for n, u in parse_units(self.loaded.get("units")).items() if n in unchanged
+        }
+        if len(self.units) < len(model.modalities):
+            self.units = measure_units(dataset, model.modalities) | self.units
         validated = members(runner.val_dataloader.dataset) if runner.val_loop else []
         for member in (*members(dataset), *validated):
             member.units = self.units
         self.trained_on = {*self.loaded.get("trained_on", ()), *map(fingerprint, entries(dataset))}
+        self.labels = getattr(getattr(members(dataset)[0], "read_label", None), "record", None)
         if self.local:
             self._claim_folder(runner)
         super().before_train(runner)
@@ -127,7 +159,7 @@ class SensorCheckpointHook(CheckpointHook):
         if not (is_resuming(runner) and runner.iter and from_last) and is_main_process():
             earlier = set_aside(work_dir, self._own_checkpoints(folder))
         if earlier is not None:
-            runner.logger.info(f"The earlier run's checkpoints and scores are now in {earlier}")
+            tell(runner, f"The earlier run's checkpoints and scores are now in {earlier}")
         # A resumed state names the files to delete later. They must be this folder's own.
         hub = runner.message_hub
         for key in [key for key in hub.runtime_info if key.startswith("best_ckpt")]:
@@ -150,6 +182,16 @@ class SensorCheckpointHook(CheckpointHook):
         super().after_val_epoch(runner, metrics)
         self.removals.finish()
 
+    def after_train(self, runner: Runner) -> None:
+        super().after_train(runner)
+        best = getattr(self, "best_ckpt_path", None)
+        source = best or last_checkpoint(runner.work_dir)
+        if self.local and is_main_process() and source and Path(source).name != FINAL:
+            whole, path = read_checkpoint(source), Path(runner.work_dir, FINAL)
+            with atomic_path(path) as scratch, scratch.open("wb") as file:
+                torch.save({key: whole[key] for key in ("meta", "state_dict")}, file)
+            tell(runner, f"The model to use is {path} (from {Path(source).name}).")
+
     def after_run(self, runner: Runner) -> None:
         if hasattr(self, "lock"):
             self.lock.release(force=True)
@@ -161,8 +203,9 @@ class SensorCheckpointHook(CheckpointHook):
                     f"Training diverged: {name} is not finite, so no checkpoint was written. Lower "
                     "the learning rate, and run `ecolaf check-data` on the config."
                 )
-        meta = checkpoint["meta"]
-        own = description.describe(runner.cfg, meta["dataset_meta"], self.units, self.trained_on)
+        meta, self.saved_at = checkpoint["meta"], time.monotonic()
+        records = self.units, self.trained_on, self.labels
+        own = description.describe(runner.cfg, meta["dataset_meta"], *records)
         meta[description.KEY] = own
         # MMSeg's `init_model` hands a model only this entry.
         sensors = {"modalities": own["model"]["modalities"], "units": own["units"]}

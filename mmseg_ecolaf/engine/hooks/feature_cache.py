@@ -7,15 +7,16 @@ import torch
 from mmengine.dist import barrier
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from tqdm import tqdm
 
 from mmseg.registry import HOOKS
 
+from ...compat.terminal import tell
 from ...datasets.base import members
 from ...models.base import unwrap
 from ...models.experts.feature_cache import FeatureCache
 from ...models.experts.shared_backbone import SharedBackbone
 from ...sensors import Frames
+from .progress import progress_bar
 
 
 @HOOKS.register_module()
@@ -54,7 +55,7 @@ class FeatureCacheHook(Hook):
     def before_train(self, runner: Runner) -> None:
         datasets, model = members(runner.train_dataloader.dataset), unwrap(runner.model)
         repeats = all(getattr(dataset, "views", None) for dataset in datasets)
-        runs_experts = not getattr(model, "freeze_experts", False)
+        runs_experts = not model.trains_only_check
         if repeats and runs_experts and (shared := self._attach(runner)):
             self._fill(runner, shared, datasets)
             barrier()
@@ -64,16 +65,18 @@ class FeatureCacheHook(Hook):
         model = unwrap(runner.model).train()
         views = [(d, i, n) for d in datasets for i in range(len(d)) for n in range(d.views)]
         own = views[runner.rank :: runner.world_size]
-        progress = tqdm(own, "Features", unit="view", mininterval=1, disable=runner.rank > 0)
-        for dataset, index, number in progress:
+        progress = progress_bar(runner, "Features", "view", len(own))
+        for dataset, index, number in own:
             if shared.cache is None or shared.cache.full:
-                runner.logger.info(f"{self.folder} is full. The rest is computed at each use.")
+                tell(runner, f"{self.folder} is full. The rest is computed at each use.")
                 break
             batch = runner.train_dataloader.collate_fn([dataset.view(index, number)])
             data = model.data_preprocessor(batch, True)
             frames = Frames.split(data["inputs"], data["data_samples"], model.modalities)
             with runner.optim_wrapper.optim_context(model):  # in the precision of training
                 shared({n: x for n, x in frames.wanted.items() if n in shared.frozen_for})
+            progress.update()
+        progress.close()
 
     def before_test(self, runner: Runner) -> None:
         if self.test:

@@ -8,6 +8,7 @@ from mmengine.hooks import Hook
 from mmengine.optim import CosineAnnealingParamScheduler, PolyParamScheduler
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
+from ...compat.private import accumulate_more
 from ...compat.runner import is_resuming, is_training
 from ...errors import InputError
 
@@ -31,6 +32,9 @@ class OptimizationHook(Hook):
     def before_run(self, runner: Runner) -> None:
         self.replays, self.bad_steps = False, 0
         if is_training(runner):
+            passes = getattr(runner.train_dataloader.batch_sampler, "passes", 1)
+            for wrapper in _wrappers(runner):
+                accumulate_more(wrapper, passes)
             self.schedulers = _flat(runner.param_schedulers)
             self._stretch(runner)
             self.first_values = [
@@ -56,6 +60,9 @@ class OptimizationHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         if not (is_training(runner) and is_resuming(runner)):
             return
+        if isinstance(runner.train_loop, EpochBasedTrainLoop):
+            # With other ranks or passes an epoch has other steps, and the schedule counts steps.
+            checkpoint["meta"]["iter"] = checkpoint["meta"]["epoch"] * len(runner.train_dataloader)
         stored = _flat(checkpoint.get("param_schedulers"))
         if any(getattr(s, "need_val_args", False) for s in self.schedulers):
             for state, scheduler in zip(stored, self.schedulers, strict=False):

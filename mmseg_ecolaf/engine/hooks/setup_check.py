@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from mmengine.device import get_device
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
@@ -10,19 +11,24 @@ from mmseg.registry import HOOKS
 
 from ...belief.fusion import LAMBDA
 from ...belief.mass import EPSILON
+from ...compat.precision import half_is_fast
 from ...compat.runner import is_resuming, is_training, loaded_from
+from ...compat.terminal import is_quiet, tell
 from ...datasets.base import entries, members
 from ...datasets.survey import check_recorded
 from ...errors import InputError
 from ...models.base import unwrap
+from ...models.segmentors.ecolaf import ECoLaF
 from ...models.utils.audit import ADDABLE, SAME_CONFIG
 from ...models.utils.weights import has_pretrained
-from ...sensors.modality import Modalities
 from ...sensors.units import parse_units
 from ..description import as_data, description_of
 from ..leaks import check_leaks
+from ..reuse import Layout, adapt, layout_of, may_start_afresh
+from .agreement import AgreementHook, agreement_of
 from .calibration import CalibrationHook, calibrator_of
 from .optimization import OptimizationHook
+from .progress import ProgressHook
 
 # Settings that change what a network computes, but not the shape of any weight; with defaults.
 _BEHAVIOUR: dict[str, Any] = {
@@ -61,6 +67,20 @@ def _check_behaviour(
             )
 
 
+def _difference(name: str, old: Layout, new: Layout) -> str | None:
+    """How the checkpoint's sensors or classes differ from the config's."""
+    try:
+        old.modalities.check_same(new.modalities, name, "the config", SAME_CONFIG)
+    except InputError as error:
+        return str(error)
+    if list(old.classes) == new.classes:
+        return None
+    return (
+        f"{name} was made for the classes {old.classes}, but the config has {new.classes}. "
+        f"{SAME_CONFIG}"
+    )
+
+
 @HOOKS.register_module()
 class SetupCheckHook(Hook):
     """Compares sensors, classes and settings, which the shapes of weights cannot tell apart.
@@ -70,11 +90,11 @@ class SetupCheckHook(Hook):
 
     def before_run(self, runner: Runner) -> None:
         self.loaded, self.stored = False, dict[str, Any]()
-        if not is_training(runner):
-            return
-        wanted: list[type[Hook]] = [OptimizationHook]
-        if calibrator_of(runner) is not None:
-            wanted.append(CalibrationHook)
+        wanted: list[type[Hook]] = [ProgressHook] if is_quiet(runner) else []
+        if is_training(runner):
+            wanted += [OptimizationHook]
+            wanted += [CalibrationHook] if calibrator_of(runner) is not None else []
+            wanted += [AgreementHook] if agreement_of(runner) is not None else []
         for kind in wanted:
             if not any(isinstance(hook, kind) for hook in runner.hooks):
                 runner.register_hook(kind())
@@ -82,26 +102,29 @@ class SetupCheckHook(Hook):
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         name, model = loaded_from(runner) or "The checkpoint", unwrap(runner.model)
         self.loaded, self.stored = True, description_of(checkpoint, name) or {}
-        if is_training(runner) and not is_resuming(runner):
+        starts = is_training(runner) and not is_resuming(runner)
+        weights = checkpoint.get("state_dict", checkpoint)
+        if self.stored:
+            loader = runner.train_dataloader if is_training(runner) else runner.test_dataloader
+            old = layout_of(self.stored)
+            new = Layout(model.modalities, list(loader.dataset.metainfo["classes"]))
+            if model.frozen or not starts:
+                _check_behaviour(name, self.stored["model"], runner.cfg.model, is_resuming(runner))
+            if (difference := _difference(name, old, new)) and starts and isinstance(model, ECoLaF):
+                tell(runner, f"From {name}: {adapt(weights, model, old, new)}.")
+                return
+            if difference:
+                raise InputError(difference)
+        if starts:
             # Training may add gates and a calibrator, which then start from their initial weights.
-            weights = checkpoint.get("state_dict", checkpoint)
             model.upgrade(weights)
             for key, value in model.state_dict().items():
-                if key.startswith(ADDABLE):
+                if key.startswith(ADDABLE) and may_start_afresh(key, model):
                     weights.setdefault(key, value)
-        if not self.stored:
-            return
-        trained = Modalities(self.stored["model"]["modalities"])
-        trained.check_same(model.modalities, name, "the config", SAME_CONFIG)
-        loader = runner.train_dataloader if is_training(runner) else runner.test_dataloader
-        if self.stored["classes"] != (classes := list(loader.dataset.metainfo["classes"])):
-            raise InputError(
-                f"{name} was made for the classes {self.stored['classes']}, but the config has "
-                f"{classes}. {SAME_CONFIG}"
-            )
-        fine_tunes = not (is_resuming(runner) or getattr(model, "freeze_experts", False))
-        if not (is_training(runner) and fine_tunes):
-            _check_behaviour(name, self.stored["model"], runner.cfg.model, is_resuming(runner))
+            tell(runner, f"From {name}: reused all of its weights.")
+
+    def before_val(self, runner: Runner) -> None:
+        runner.val_loop.fp16 = runner.val_loop.fp16 and half_is_fast(get_device())
 
     def _check_dataset(self, runner: Runner, split: str, dataset: Any) -> None:
         model, classes = unwrap(runner.model), dataset.metainfo["classes"]
@@ -127,7 +150,7 @@ class SetupCheckHook(Hook):
             self._check_dataset(runner, "validation", validated)
             if list(validated.metainfo["classes"]) != list(dataset.metainfo["classes"]):
                 raise InputError("Training and validation name other classes. Give both one list.")
-        if getattr(model, "freeze_experts", False) and not (self.loaded or has_pretrained(model)):
+        if model.frozen and not (self.loaded or has_pretrained(model)):
             raise InputError(
                 "freeze_experts would keep the experts untrained. Set `load_from` to a finished "
                 "checkpoint."
@@ -137,6 +160,7 @@ class SetupCheckHook(Hook):
     def before_test(self, runner: Runner) -> None:
         model, dataset = unwrap(runner.model), runner.test_dataloader.dataset
         self._check_dataset(runner, "test", dataset)
+        runner.test_loop.fp16 = runner.test_loop.fp16 and half_is_fast(get_device())
         needed = [name for name in model.modalities.names if name not in model.scenario.failed]
         check_recorded(entries(dataset), needed, "test")
         for member in members(dataset):

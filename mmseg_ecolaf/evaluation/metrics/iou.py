@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from mmseg.evaluation import IoUMetric
@@ -17,20 +16,21 @@ from ...files import ResultFolder, picture_bytes
 from ..tally import confusion_matrix
 
 
-def label_image(labels: np.ndarray, reduce_zero_label: bool) -> Image.Image:
-    """Class indices as MMSeg saves them: from 1, if the dataset's own labels start there."""
-    return Image.fromarray((labels + int(reduce_zero_label)).astype(np.uint8))
-
-
 @METRICS.register_module()
 class SensorIoUMetric(IoUMetric):
     """The stock metric with exact counts. ``nan_to_num=0`` counts an absent class as 0.
 
     It refuses labels that are out of range, and ``--out`` keeps the dataset's subfolders, so that
     frames of one name do not overwrite each other.
+
+    Args:
+        labelled_only: Leave a class that no label has out of the mean, even if it is predicted.
     """
 
-    def __init__(self, keep_results: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, labelled_only: bool = False, keep_results: bool = False, **kwargs: Any
+    ) -> None:
+        self.labelled_only = labelled_only
         super().__init__(**kwargs)  # tools/test.py passes `keep_results`, which nothing reads
         self.folder = ResultFolder(self.output_dir or ".")
         self.saved: dict[str, str] = {}
@@ -58,9 +58,12 @@ class SensorIoUMetric(IoUMetric):
                 "test one dataset at a time."
             )
         labels = predicted.cpu().numpy().reshape(predicted.shape[-2:])
-        picture = label_image(labels, sample.get("reduce_zero_label", False))
+        # As MMSeg saves them: from 1, if the dataset's own labels start there.
+        picture = (labels + int(sample.get("reduce_zero_label", False))).astype(np.uint8)
         self.folder.write(path, picture_bytes(picture, "png"))
 
     def compute_metrics(self, results: list[Any]) -> dict[str, float]:
         totals = torch.tensor(results, dtype=torch.float64).sum(0)
+        if self.labelled_only:
+            totals[:, totals[3] == 0] = 0
         return super().compute_metrics([totals])

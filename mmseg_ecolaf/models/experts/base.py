@@ -56,6 +56,10 @@ class Experts(BaseModule):
     def head(self, name: str) -> Any:
         """A sensor's head."""
 
+    def modules_of(self, name: str) -> list[nn.Module]:
+        """All that trains for one sensor alone."""
+        return [self.head(name)]
+
     def logits(self, name: str, features: Features) -> Tensor:
         head = self.head(name)
         return head.logits(features) if hasattr(head, "logits") else head(features)
@@ -83,5 +87,5 @@ class Experts(BaseModule):
         """Any losses of a sensor's own. Labels are ignored in the ``samples`` that lack it."""
         return {}
 
-    def compile_networks(self) -> None:
+    def compile_networks(self, mode: str | None = None) -> None:
         """Part by part, so that like experts share compiled code."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmengine.registry import MODELS
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...errors import InputError
 from ...sensors import Modalities
@@ -71,6 +71,10 @@ class SharedExperts(Experts):
     def head(self, name: str) -> Any:
         return self.heads[name]
 
-    def compile_networks(self) -> None:
+    def modules_of(self, name: str) -> list[nn.Module]:
+        return [own[name] for own in (self.heads, self.shared.adapters) if name in own]
+
+    def compile_networks(self, mode: str | None = None) -> None:
         for head in self.heads.values():
-            head.head.compile()
+            head.head.compile(mode=mode)
+        self.shared.backbone.compile(mode=mode)

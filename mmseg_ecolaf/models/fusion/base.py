@@ -18,7 +18,8 @@ from ..utils.maps import upsample
 class Fused(NamedTuple):
     """A fusion's result on the finest expert's grid.
 
-    ``mass`` is ``(N, K+1, h, w)``. The others are ``(N, M, h, w)``, and 0 for an absent sensor.
+    ``mass`` is ``(N, K+1, h, w)``. The others are ``(N, M, h, w)``, and 0 for an absent sensor;
+    but ``disputed`` has one channel, which is 1 where it is unknown which sensor is wrong.
     """
 
     mass: Tensor
@@ -26,6 +27,7 @@ class Fused(NamedTuple):
     reliability: Tensor
     trust: Tensor
     health: Tensor | None
+    disputed: Tensor | None = None
 
 
 class Fusion(BaseModule):

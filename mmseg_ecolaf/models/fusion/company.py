@@ -36,7 +36,7 @@ class CompanyFusion(DempsterFusion):
         num_classes: K, likewise.
         discount: Whether conflict lowers reliability too. That caps the evidence of a healthy
             sensor, so by default it applies only to experts that first learnt under the plain rule.
-        **kwargs: ``lam`` and ``eps``, as in ``DempsterFusion``.
+        **kwargs: ``lam``, ``eps`` and ``stacked``, as in ``DempsterFusion``.
     """
 
     began_plain: Tensor

@@ -30,7 +30,10 @@ class ReadOut(BaseModule):
 
     def forward(self, fused: Fused, resize: Callable[[Tensor], Tensor], brief: bool) -> Maps:
         """``resize`` takes a map to the frame's size. ``brief`` keeps to what the scores read."""
-        maps = belief.read_out(self.final_mass(fused), self.eps, resize)
+        mass = self.final_mass(fused)
+        if fused.disputed is not None:  # the sensor that was followed is as likely the wrong one
+            mass = belief.discount(mass, 1 - fused.disputed / 2)
+        maps = belief.read_out(mass, self.eps, resize)
         if brief:
             maps["conflict"] = resize(fused.conflict.mean(1, keepdim=True))
         else:

@@ -22,6 +22,7 @@ class DempsterFusion(Fusion):
         discount: Whether conflict lowers an expert's reliability.
         lam: λ of the reliability.
         eps: ε of DSmP.
+        stacked: Measure all conflicts in one call. It is meant for a GPU, and untested there.
     """
 
     def __init__(
@@ -31,12 +32,15 @@ class DempsterFusion(Fusion):
         discount: bool = True,
         lam: float = LAMBDA,
         eps: float = EPSILON,
+        stacked: bool = False,
     ) -> None:
         super().__init__(sensors, num_classes, eps)
-        self.discount, self.lam = discount, lam
+        self.discount, self.lam, self.stacked = discount, lam, stacked
 
     def combine(self, masses: list[Tensor], trust: Tensor) -> belief.Fusion:
-        return belief.fuse(masses, discount=self.discount, lam=self.lam, trust=trust)
+        return belief.fuse(
+            masses, discount=self.discount, lam=self.lam, trust=trust, stacked=self.stacked
+        )
 
 
 @MODELS.register_module()

@@ -42,6 +42,10 @@ class Trust:
         """
         return self.of(list(grids)), None
 
+    def findings(self) -> dict[str, Tensor]:
+        """``disputed (N, 1, h, w)`` and ``offset (N, 2 M, 1, 1)``, if sensors are compared."""
+        return {}
+
 
 @MODELS.register_module()
 class Check(BaseModule):
@@ -57,6 +61,9 @@ class Check(BaseModule):
 
     def forward(self, frames: Frames, cache: Cache) -> tuple[Frames, Trust]:
         return frames, Trust(frames.presence, tuple(frames.pixels))
+
+    def freeze(self, names: Sequence[str]) -> None:
+        """Stop training what it has for these sensors."""
 
     def loss(self, frames: Frames, samples: Sequence[Any]) -> dict[str, Tensor]:
         """What the check itself trains on. The experts train on unchecked frames."""

@@ -1,7 +1,8 @@
-"""The robust recipe's check: a health gate and a repairer for each sensor."""
+"""The robust recipe's check: a gate and a repairer for each sensor, and their comparison."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import torch
@@ -10,21 +11,28 @@ from mmengine.registry import MODELS
 from torch import Tensor
 
 from ...failures.corrupter import TRAINING_FAILURES, Corrupter
+from ...results import ALARM
 from ...sensors.frames import Frames, unpadded
 from ...sensors.modality import Modality
 from ..utils.cache import Cache
 from ..utils.maps import upsample
+from .agreement import Agreement, Verdict
 from .check import Check, Grids, Trust
-from .health import HealthGate, health_from, trust_from
+from .health import LEAST_HEALTH, HealthGate, health_from, trust_from
 from .repair import Repairer
 
 
 @dataclass(frozen=True)
 class GatedTrust(Trust):
-    """By sensor: its gate's ``logits (N, 1, h, w)``, and the share that a repair ``recovered``."""
+    """By sensor: its gate's ``logits (N, 1, h, w)``, and the share that a repair ``recovered``.
+
+    ``verdict`` is on the sensors of ``logits``, if they were ``compared`` and are two or more.
+    """
 
     logits: Mapping[str, Tensor]
     recovered: Mapping[str, Tensor]
+    compared: bool = False
+    verdict: Verdict | None = None
 
     def _health(self, name: str, grid: Sequence[int]) -> Tensor:
         if tuple(grid) == (1, 1):  # a classifier's
@@ -34,10 +42,27 @@ class GatedTrust(Trust):
     def maps(self, grids: Grids, align: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         present = self.of(list(grids))
         health = present * torch.cat([align(self._health(*pair)) for pair in grids.items()], dim=1)
+        cleared = torch.ones_like(present)
+        if self.verdict is not None:
+            own = [list(self.logits).index(name) for name in grids]
+            cleared = 1 - align(self.verdict.blame[:, own]) * (1 - LEAST_HEALTH)
+        health = health * cleared
         trust = trust_from(health)
         if self.recovered:
-            trust = trust.maximum(present * torch.cat([self.recovered[n] for n in grids], dim=1))
+            recovered = torch.cat([self.recovered[name] for name in grids], dim=1)
+            trust = trust.maximum(present * cleared * recovered)
         return trust, health
+
+    def findings(self) -> dict[str, Tensor]:
+        if not self.compared:
+            return {}
+        still = torch.zeros_like(self.weights[:, :2])
+        disputed, offsets = still[:, :1, None, None], {}
+        if self.verdict is not None:
+            disputed = self.verdict.disputed
+            offsets = dict(zip(self.logits, self.verdict.offset.unbind(1), strict=True))
+        offset = torch.cat([offsets.get(name, still) for name in self.sensors], dim=1)
+        return {"disputed": disputed, "offset": offset[..., None, None]}
 
 
 def _own_pixels(frames: Frames, name: str, samples: Sequence[Any]) -> Tensor:
@@ -50,14 +75,19 @@ def _own_pixels(frames: Frames, name: str, samples: Sequence[Any]) -> Tensor:
 
 @MODELS.register_module()
 class GateCheck(Check):
-    """Trusts each sensor as far as it looks healthy or can be repaired. ``model.health`` builds it.
+    """Trusts each sensor as far as it looks healthy or can be repaired, and agrees with the others.
+
+    ``model.health`` builds it.
 
     Args:
         modalities: The sensors. The model passes on its own.
         channels: The gates' width.
         repair_channels: The repairers' width. At 0 there are none.
         failures: What both train on.
+        agreement: Compare the sensors, to move a shifted one back and distrust one that is wrong.
     """
+
+    frozen: Sequence[str] = ()
 
     def __init__(
         self,
@@ -65,6 +95,7 @@ class GateCheck(Check):
         channels: int = 16,
         repair_channels: int = 24,
         failures: Sequence[str] = TRAINING_FAILURES,
+        agreement: bool = True,
     ) -> None:
         super().__init__(modalities)
         self.corrupt, self.corrupt_all = Corrupter(failures), Corrupter(failures, prob=1)
@@ -73,23 +104,45 @@ class GateCheck(Check):
         self.repairers = ModuleDict(
             {s.name: Repairer(s.channels, repair_channels) for s in repaired}
         )
+        self.agreement = Agreement(self.modalities) if agreement and len(modalities) > 1 else None
 
-    def _inspect(self, pixels: Mapping[str, Tensor]) -> dict[str, tuple[Any, ...]]:
+    def _inspect(
+        self, pixels: Mapping[str, Tensor], absent: Tensor | None = None
+    ) -> dict[str, tuple[Any, ...]]:
         """Each sensor's gate logits, its frames after any repair, and the share recovered."""
         found = {}
-        for name, frames in pixels.items():
-            logits = self.gates[name](frames)
-            repair = self.repairers[name](frames, health_from(logits)) if self.repairers else None
-            found[name] = (logits, *(repair or (frames, None)))
+        for index, (name, frames) in enumerate(pixels.items()):
+            health = health_from(logits := self.gates[name](frames))
+            if absent is not None:  # there is nothing to repair
+                health = health.maximum(absent[:, index, None, None, None])
+            repair = self.repairers[name](frames, health) if self.repairers else (frames, None)
+            found[name] = (logits, *repair)
         return found
 
     def forward(self, frames: Frames, cache: Cache) -> tuple[Frames, Trust]:
-        found = cache.by_sensor(self._inspect, frames.wanted)
+        if torch.compiler.is_compiling():  # a traced graph is given the absent sensors too
+            found = self._inspect(frames.pixels, 1 - frames.presence)
+        else:
+            found = cache.by_sensor(self._inspect, frames.wanted)
         logits, repaired, recovered = ({n: own[i] for n, own in found.items()} for i in range(3))
         trust = GatedTrust(
             frames.presence, tuple(frames.pixels), logits, recovered if self.repairers else {}
         )
+        if self.agreement is not None and self.agreement.shrink:
+            trust = replace(trust, compared=True)
+            if len(found) > 1:
+                # A damaged frame would contradict the others, and might get them blamed.
+                health = torch.cat([health_from(x).mean((2, 3)) for x in logits.values()], dim=1)
+                heard = trust.of(list(found))[..., 0, 0] * (health > ALARM)
+                repaired, verdict = self.agreement(repaired, heard, cache)
+                trust = replace(trust, verdict=verdict)
         return frames.with_pixels(repaired), trust
+
+    def freeze(self, names: Sequence[str]) -> None:
+        self.frozen = names
+        for modules, name in product((self.gates, self.repairers), names):
+            if name in modules:
+                modules[name].requires_grad_(False)
 
     def _losses(self, sensor: Modality, frames: Tensor, counted: Tensor) -> dict[str, Tensor]:
         gate = self.gates[sensor.name]
@@ -103,5 +156,6 @@ class GateCheck(Check):
         own = [
             self._losses(s, frames.without_gaps(s.name), _own_pixels(frames, s.name, samples))
             for s in self.modalities
+            if s.name not in self.frozen
         ]
         return {name: torch.stack([losses[name] for losses in own]).mean() for name in own[0]}

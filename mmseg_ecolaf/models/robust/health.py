@@ -6,11 +6,14 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d
 
 # Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
-_LEAST_HEALTH = 1e-3
+LEAST_HEALTH = 1e-3
 CELL = 8
 # A sensor with this share of the healthiest one's mean health keeps its trust. Below it, trust
 # falls with this power: to a tenth, for a frame that is half gone.
 _HEALTHY_ENOUGH, _STEEPNESS = 0.9, 4
+# A healthy event camera is blank in a still scene. Such frames must outweigh the blank ones that
+# training makes up, and at this weight they do if they are one in a hundred.
+_BLANK_EMPHASIS = 30
 
 
 def health_from(logits: Tensor) -> Tensor:
@@ -18,7 +21,7 @@ def health_from(logits: Tensor) -> Tensor:
 
     Even a slight discount caps an expert's evidence, and costs accuracy on healthy frames.
     """
-    return (2 * logits.sigmoid()).clamp(_LEAST_HEALTH, 1.0)
+    return (2 * logits.sigmoid()).clamp(LEAST_HEALTH, 1.0)
 
 
 def trust_from(health: Tensor) -> Tensor:
@@ -27,7 +30,7 @@ def trust_from(health: Tensor) -> Tensor:
     An expert sees the whole frame, so a failed part also spoils its opinion of the rest.
     """
     share = health.mean((2, 3), keepdim=True)
-    enough = _HEALTHY_ENOUGH * share.amax(1, keepdim=True).clamp_min(_LEAST_HEALTH)
+    enough = _HEALTHY_ENOUGH * share.amax(1, keepdim=True).clamp_min(LEAST_HEALTH)
     return health * (share / enough).clamp_max(1) ** _STEEPNESS
 
 
@@ -86,5 +89,8 @@ class HealthGate(BaseModule):
     def loss(self, frames: Tensor, intact: Tensor, counted: Tensor) -> Tensor:
         """``intact`` is the target, and ``counted`` is 0 on padding; both are ``(N, 1, H, W)``."""
         logits = self(frames)
-        target, weight = avg_pool2d(intact, CELL), avg_pool2d(counted, CELL)
-        return binary_cross_entropy_with_logits(logits, target, (weight > 0.99).float())
+        # A cell at the edge of a hole counts as failed, so that a repair covers all of the hole.
+        target, weight = (avg_pool2d(intact, CELL) > 0.9).float(), avg_pool2d(counted, CELL)
+        blank = (frames == frames[..., :1, :1]).logical_or(counted == 0).flatten(1).all(1)
+        emphasis = 1 + _BLANK_EMPHASIS * blank.view(-1, 1, 1, 1) * target
+        return binary_cross_entropy_with_logits(logits, target, (weight > 0.99) * emphasis)

@@ -5,6 +5,7 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, leaky_relu
 
+from ..utils.branch import when
 from ..utils.maps import upsample
 from .health import CELL, HealthGate
 
@@ -71,13 +72,15 @@ class Repairer(BaseModule):
             health: ``(N, 1, h, w)``. A healthy frame comes back unchanged, with a share of 0.
         """
         damaged = health.mean((2, 3), keepdim=True) < _DAMAGED
-        # Only a shortcut: an exported graph, which cannot take it, gives the same result.
-        if not torch.compiler.is_compiling() and not damaged.any():
-            return frames, torch.zeros_like(damaged, dtype=health.dtype)
-        estimate, logits = self._estimate(frames)
-        failed = (1 - health) * damaged
-        share = (_frame_mean(logits.sigmoid(), failed) - _NOTHING) / (1 - _NOTHING)
-        return frames.lerp(estimate, upsample(failed, frames.shape[2:])), share.clamp_min(0)
+
+        def mend() -> tuple[Tensor, Tensor]:
+            estimate, logits = self._estimate(frames)
+            failed = (1 - health) * damaged
+            share = (_frame_mean(logits.sigmoid(), failed) - _NOTHING) / (1 - _NOTHING)
+            return frames.lerp(estimate, upsample(failed, frames.shape[2:])), share.clamp_min(0)
+
+        mended, share = when(damaged, mend, (frames, torch.zeros_like(damaged, dtype=health.dtype)))
+        return mended, share
 
     def loss(self, frames: Tensor, corrupted: Tensor, intact: Tensor, counted: Tensor) -> Tensor:
         """``intact`` is 0 where corrupted, and ``counted`` 0 on padding: ``(N, 1, H, W)`` each."""

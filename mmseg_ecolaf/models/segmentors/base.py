@@ -17,10 +17,11 @@ from ...errors import InputError
 from ...pipelines import inference_pipeline
 from ...sensors import Frames, Modalities
 from ...sensors.modality import IGNORE
+from ...windows import slide
 from ..base import Request, Samples, SensorModel, check_finite
 from ..decode_heads.evidential import stack_labels
 from ..utils.audit import SAME_CONFIG
-from ..utils.maps import Maps, in_original_frame, slide, store, upsample
+from ..utils.maps import Maps, in_original_frame, store, upsample, without_probabilities
 
 _OF_ECOLAF = ("check", "health", "fusion", "read_out", "calibrate", "expert_loss", "compiled")
 
@@ -61,8 +62,8 @@ class SensorSegmentor(SensorModel, BaseSegmentor):
         init_cfg: As in MMSeg.
     """
 
-    LABEL_FIELDS = ("pred_sem_seg", "gt_sem_seg")
-    ANSWER_FORMAT, ANY_SIZE = "png", True
+    SAMPLE, LABEL_FIELDS = SegDataSample, ("pred_sem_seg", "gt_sem_seg")
+    ANY_SIZE = True
     align_corners = False
 
     def __init__(
@@ -105,18 +106,28 @@ class SensorSegmentor(SensorModel, BaseSegmentor):
         total = cross_entropy(logits, label, ignore_index=IGNORE, reduction="sum")
         return {"loss_ce": total / (label != IGNORE).sum().clamp_min(1)}
 
+    @property
+    def window(self) -> Sequence[int] | None:
+        """The height and width that slide inference works in."""
+        return self.test_cfg["crop_size"] if self.test_cfg["mode"] == "slide" else None
+
     def _full_maps(self, frames: Frames, request: Request) -> Maps:
         if self.test_cfg["mode"] == "whole":
             return self.maps(frames, request)
-        crop, stride = self.test_cfg["crop_size"], self.test_cfg["stride"]
-        return slide(lambda part: self.maps(frames.crop(part), request), frames.size, crop, stride)
+        return slide(
+            lambda window: self.maps(frames.crop(window), request),
+            frames.size,
+            self.test_cfg,
+            Tensor.new_empty,
+            dict if request.probabilities else without_probabilities,
+        )
 
     def predict_frames(self, frames: Frames, samples: Samples, request: Request) -> list[Any]:
         maps = self._full_maps(frames, request)
         check_finite(maps, samples)
         for index, sample in enumerate(samples):
             own = in_original_frame(maps, index, sample.metainfo, self.align_corners)
-            store(sample, own, logits=request.detail != "scores")
+            store(sample, own, request.logits and request.detail != "scores")
         return list(samples)
 
     # MMSeg's interface, on the stacked channels.

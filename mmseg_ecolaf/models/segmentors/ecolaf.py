@@ -1,7 +1,7 @@
 """ECoLaF: an evidential expert a sensor, discounted by conflict, fused by Dempster's rule."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -39,8 +39,10 @@ class ECoLaF(StagedModel, SensorSegmentor):
         calibrate: Short for a ``read_out`` of type ``Calibrator``.
         expert_loss: The weight of the experts' own losses, averaged over the experts. By default
             the fusion decides: 0 for the paper's, and 2 a sensor for ``CompanyFusion``.
-        freeze_experts: Train only the check, to add it to a finished checkpoint.
+        freeze_experts: True trains only the check, to add it to a finished checkpoint. A list of
+            sensors keeps their experts and gates as they are, and trains the others.
         compiled: Run the experts, the fusion and the loss through ``torch.compile``.
+            ``"graphs"`` also replays them as CUDA graphs, which is untested.
         **kwargs: Those of ``SensorSegmentor``.
     """
 
@@ -60,12 +62,12 @@ class ECoLaF(StagedModel, SensorSegmentor):
         health: Settings = None,
         calibrate: bool = False,
         expert_loss: float | None = None,
-        freeze_experts: bool = False,
-        compiled: bool = False,
+        freeze_experts: bool | Sequence[str] = False,
+        compiled: bool | Literal["graphs"] = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(modalities, stock_head(decode_head)["num_classes"], **kwargs)
-        self.expert_loss, self.freeze_experts = expert_loss, freeze_experts
+        self.expert_loss = expert_loss
         rule = self._build_fusion(fusion)
         parts = {"backbone": backbone, "neck": neck, "decode_head": decode_head}
         parts["auxiliary_head"] = auxiliary_head  # type: ignore[assignment]
@@ -79,17 +81,31 @@ class ECoLaF(StagedModel, SensorSegmentor):
         )
         self.align_corners = self.experts.align_corners
         self._add_stages(check, health, rule, read_out, calibrate)
-        if freeze_experts:
-            if not list(self.check.parameters()):
-                raise InputError("With freeze_experts, only gates can train. Add model.health.")
-            self.experts.requires_grad_(False)
+        self._freeze(self.modalities.names if freeze_experts is True else freeze_experts or ())
+        self.graphed = compiled == "graphs"
         if compiled:
-            self.experts.compile_networks()
+            mode = "reduce-overhead" if self.graphed else None
+            self.experts.compile_networks(mode)
             for method in ("_fused_losses", "_fuse_and_read"):
-                setattr(self, method, torch.compile(getattr(self, method)))
+                setattr(self, method, torch.compile(getattr(self, method), mode=mode))
+
+    def _freeze(self, names: Sequence[str]) -> None:
+        self.frozen = self.modalities.select(names)
+        self.trains_only_check = len(self.frozen) == len(self.modalities)
+        for name in self.frozen:
+            for module in self.experts.modules_of(name):
+                module.requires_grad_(False)
+        if not self.trains_only_check:
+            self.check.freeze(self.frozen)
+        elif list(self.check.parameters()):
+            self.experts.requires_grad_(False)
+        else:
+            raise InputError("With freeze_experts, only gates can train. Add model.health.")
 
     def frame_losses(self, frames: Frames, samples: Samples) -> dict[str, Tensor]:
-        if self.freeze_experts:
+        if self.graphed:
+            torch.compiler.cudagraph_mark_step_begin()
+        if self.trains_only_check:
             return self.check.loss(frames, samples)
         features, losses = self.experts.training_features(frames)
         for name, own in features.items():

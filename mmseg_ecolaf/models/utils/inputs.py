@@ -70,12 +70,17 @@ def _without_weights(_: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[A
     return args, {"need_weights": False, **kwargs}
 
 
-def fit_input(network: nn.Module, backbone: nn.Module, width: int) -> None:
+def fit_input(
+    network: nn.Module, backbone: nn.Module, width: int, standard_layout: bool = False
+) -> None:
     """Let the ``backbone`` of ``network``, built for ``width`` channels, take any fewer.
 
-    It also loads weights that were made for RGB, and runs in the fastest layout.
+    It also loads weights that were made for RGB, and runs in the fastest layout unless it is to
+    keep the standard one.
     """
-    backbone.register_forward_pre_hook(partial(_fitted, width, _fastest_layout(network)))
+    layout = torch.contiguous_format if standard_layout else _fastest_layout(network)
+    backbone.register_forward_pre_hook(partial(_fitted, width, layout))
+    vars(backbone)["input_width"] = width
     for module in backbone.modules() if width != 3 else ():
         if isinstance(module, nn.Conv2d) and module.in_channels == width and module.groups == 1:
             module.register_load_state_dict_pre_hook(_spread_stem)

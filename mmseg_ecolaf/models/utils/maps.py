@@ -1,83 +1,90 @@
 """Named per-pixel outputs, and the geometry that takes them back to the original frame."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import torch
 from mmengine.structures import BaseDataElement, PixelData
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.functional import interpolate
 
 from mmseg.structures import SegDataSample
 
 from ...belief.loss import PROBABILITY_FLOOR
-from ...errors import InputError
-from ...sensors.frames import Window, unpadded
+from ...sensors.frames import unpadded
 from ...sensors.normalize import flipped_axes
 
-# Each is (N, C, H, W), and can be averaged. "probabilities" is always there.
+# Each is (N, C, H, W), and can be averaged unless it holds labels. "offset" is for the whole frame:
+# (N, 2 M, 1, 1), with dy and dx for each sensor.
 Maps = dict[str, Tensor]
 NAMES = (
     "probabilities", "ignorance", "uncertainty", "conflict", "reliability", "health",
-    "expert_probabilities",
+    "expert_probabilities", "expert_labels", "disputed", "offset",
 )  # fmt: skip
+_WIDE = 64
+
+
+def _is_plain_cpu(tensor: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and tensor.is_cpu and not tensor.requires_grad
 
 
 def upsample(tensor: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
-    if tuple(tensor.shape[2:]) == tuple(size):
+    # In a traced graph, two sizes that are equal for the example may differ for another frame.
+    if all(statically_known_true(a == b) for a, b in zip(tensor.shape[2:], size, strict=True)):
         return tensor
-    return interpolate(tensor, tuple(size), mode="bilinear", align_corners=align_corners)
+    if not tensor.is_floating_point():
+        return interpolate(tensor.float(), tuple(size), mode="nearest-exact").to(tensor.dtype)
+    bilinear = partial(interpolate, mode="bilinear", align_corners=align_corners)
+    if not (_is_plain_cpu(tensor) and tensor.is_contiguous() and size[1] >= _WIDE):
+        return bilinear(tensor, tuple(size))
+    # Twice as fast: first along the rows, and then down with each row as one pixel's channels.
+    rows = bilinear(tensor, (tensor.shape[2], size[1])).flatten(0, 1)[:, :, None]
+    down = bilinear(rows.permute(0, 3, 1, 2), (size[0], 1)).permute(0, 2, 3, 1)
+    return down.reshape(*tensor.shape[:2], *size)
 
 
-def _windows(shape: Sequence[int], crop: Sequence[int], stride: Sequence[int]) -> Iterator[Any]:
-    if any(step > size for step, size in zip(stride, crop, strict=True)):
-        raise InputError("test_cfg.stride exceeds crop_size, which leaves gaps. Lower the stride.")
-    spans = []
-    for length, size, step in zip(shape, crop, stride, strict=True):
-        last = max(length - size, 0)
-        spans.append(
-            [(start, min(start + size, length)) for start in (*range(0, last, step), last)]
-        )
-    return product(*spans)
+def top_class(values: Tensor, axis: int) -> Tensor:
+    """``argmax``, which on a CPU is several times slower than these passes over whole planes."""
+    classes = values.shape[axis]
+    if not _is_plain_cpu(values) or classes > 255:
+        return values.max(axis, keepdim=True).indices
+    countdown = torch.arange(classes, 0, -1).byte().view(-1, *[1] * (values.ndim - axis - 1))
+    is_top = (values == values.amax(axis, keepdim=True)).view(torch.uint8)
+    return (classes - is_top.mul_(countdown).amax(axis, keepdim=True)).long()
 
 
-def slide(
-    compute: Callable[[Window], Maps],
-    shape: Sequence[int],
-    crop: Sequence[int],
-    stride: Sequence[int],
-) -> Maps:
-    """Average every map over MMSeg's sliding windows, in time linear in the pixels."""
-    sums: Maps = {}
-    for window in _windows(shape, crop, stride):
-        maps = compute(window)
-        maps["count"] = maps["probabilities"].new_ones(1, 1, 1, 1)
-        for name, value in maps.items():
-            if name not in sums:
-                sums[name] = value.new_zeros(*value.shape[:2], *shape)
-            sums[name][..., slice(*window[0]), slice(*window[1])] += value
-    count = sums.pop("count")
-    return {name: total.div_(count) for name, total in sums.items()}
+def without_probabilities(maps: Maps) -> Maps:
+    """With ``labels`` in their place."""
+    probabilities = maps.pop("probabilities")
+    if "uncertainty" not in maps:
+        maps["uncertainty"] = 1 - probabilities.amax(1, keepdim=True)
+    return {"labels": top_class(probabilities, 1).byte(), **maps}
 
 
 def in_original_frame(maps: Maps, index: int, meta: Mapping[str, Any], align_corners: bool) -> Maps:
     """One sample's maps ``(C, H, W)``, with the padding, flip and resize undone."""
-    undone = {}
-    for name, value in maps.items():
+    undone, axes = {}, flipped_axes(meta)
+    for name, value in ((name, value) for name, value in maps.items() if name != "offset"):
         value = value[index : index + 1][unpadded(meta, value.shape)]
-        if axes := flipped_axes(meta):
-            value = value.flip(axes)
-        undone[name] = upsample(value, meta.get("ori_shape", value.shape[2:]), align_corners)[0]
+        seen, shape = value.shape[2:], meta.get("ori_shape", value.shape[2:])[:2]
+        undone[name] = upsample(value.flip(axes) if axes else value, shape, align_corners)[0]
+    if "offset" in maps:
+        factors = [(-1) ** (axis in axes) * shape[axis] / seen[axis] for axis in (-2, -1)]
+        offset = maps["offset"][index]
+        undone["offset"] = (offset.view(-1, 2) * offset.new_tensor(factors)).view_as(offset)
     return undone
 
 
 def store(sample: SegDataSample, maps: Maps, logits: bool = True) -> SegDataSample:
     """Put a sample's maps on it, with the labels and, unless nobody will read them, the logits."""
-    probabilities = maps["probabilities"]
-    # `max` is several times faster than `argmax` across channels on a CPU.
-    sample.pred_sem_seg = PixelData(data=probabilities.max(0, keepdim=True).indices)
+    labels = maps.pop("labels").long() if "labels" in maps else top_class(maps["probabilities"], 0)
+    sample.pred_sem_seg = PixelData(data=labels)
     if logits:
-        sample.seg_logits = PixelData(data=probabilities.clamp_min(PROBABILITY_FLOOR).log_())
+        sample.seg_logits = PixelData(
+            data=maps["probabilities"].clamp_min(PROBABILITY_FLOOR).log_()
+        )
     sample.set_data({name: PixelData(data=value) for name, value in maps.items()})
     return sample
 

@@ -1,0 +1,5 @@
+"""Running an exported model. Nothing here loads PyTorch or the host."""
+
+from .onnx import OnnxInferencer
+
+__all__ = ["OnnxInferencer"]

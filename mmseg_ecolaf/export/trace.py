@@ -1,0 +1,163 @@
+"""The graph from raw sensor values to the fused prediction."""
+
+import copy
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..deploy.onnx import PRESENCE
+from ..errors import InputError
+from ..models.base import Request, SensorModel
+from ..sensors import Frames, Modalities, Modality
+
+# Each input by its name: a sensor's raw values (N, C, H, W), and the presence (N, M).
+Feed = dict[str, Tensor]
+_LARGEST_WEIGHT = 2**26
+
+
+def _filled(sensor: Modality, values: Tensor) -> Tensor:
+    """Holes take the mean, as they do when a file is read."""
+    if sensor.nodata is None:
+        return values
+    return torch.where(
+        sensor.holes(values), values.new_tensor(sensor.hole_values).view(-1, 1, 1), values
+    )
+
+
+class _AdaptivePool(nn.Module):
+    """``AdaptiveAvgPool2d`` as two matrix products, which ONNX can hold at any input size."""
+
+    def __init__(self, size: Any) -> None:
+        super().__init__()
+        self.size = (size, size) if isinstance(size, int) else size
+
+    @staticmethod
+    def _averages(cells: int, length: int, like: Tensor) -> Tensor:
+        # Pixel p lies in cell c if the spans [p, p + 1) and [c, c + 1) * length / cells overlap.
+        cell, pixel = torch.arange(cells)[:, None], torch.arange(length)
+        inside = ((pixel + 1) * cells > cell * length) & (pixel * cells < (cell + 1) * length)
+        return inside.to(like) / inside.sum(1, keepdim=True)
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows, columns = (
+            self._averages(cells, length, features)
+            for cells, length in zip(self.size, features.shape[2:], strict=True)
+        )
+        return rows @ features @ columns.T
+
+
+def _replace_pools(model: nn.Module) -> None:
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.AdaptiveAvgPool2d) and child.output_size not in (1, (1, 1)):
+                setattr(parent, name, _AdaptivePool(child.output_size))
+
+
+class Graph(nn.Module):
+    """The model with its normalisation. A ``lazy`` one marks the work that can be skipped."""
+
+    def __init__(self, model: SensorModel, lazy: bool = False) -> None:
+        super().__init__()
+        self.model, self.request = model, Request("panel" if model.ANY_SIZE else "maps", lazy=lazy)
+
+    def run(self, feed: Feed) -> dict[str, Tensor]:
+        return self([feed[name] for name in self.model.modalities.names], feed[PRESENCE])
+
+    def forward(self, sensors: list[Tensor], presence: Tensor) -> dict[str, Tensor]:
+        modalities = self.model.modalities
+        stacked = torch.cat([_filled(*pair) for pair in zip(modalities, sensors, strict=True)], 1)
+        inputs = self.model.data_preprocessor.normalize(stacked)
+        # Absence is told by a tensor, so that one graph serves every subset.
+        pixels = {
+            s.name: inputs[:, modalities.span(s)].where(presence[:, i, None, None, None] > 0, 0)
+            for i, s in enumerate(modalities)
+        }
+        frames = Frames(pixels, presence, dict.fromkeys(pixels, (True,)))
+        with _CubicAsProducts() if self.request.lazy else nullcontext():
+            maps = self.model.maps(frames, self.request)
+        return {"labels": maps["probabilities"].argmax(1), **maps}
+
+
+def raw_values(sensor: Modality, normalised: Tensor) -> Tensor:
+    mean, std = (torch.tensor(values).view(-1, 1, 1) for values in (sensor.mean, sensor.std))
+    return (normalised * std + mean) * (sensor.scale or 1)
+
+
+def example(modalities: Modalities, shape: tuple[int, int, int]) -> Feed:
+    """Smooth random scenes around each sensor's mean, with every sensor present."""
+    generator, sensors = torch.Generator().manual_seed(0), {}
+    for sensor in modalities:
+        coarse = torch.randn(shape[0], sensor.channels, 6, 6, generator=generator)
+        scene = nn.functional.interpolate(coarse, shape[1:], mode="bicubic")
+        scene += 0.1 * torch.randn(scene.shape, generator=generator)
+        sensors[sensor.name] = raw_values(sensor, scene)
+    return sensors | {PRESENCE: torch.ones(shape[0], len(modalities))}
+
+
+class _CubicAsProducts(TorchFunctionMode):
+    """Bicubic resizing as two matrix products, which ONNX Runtime runs far faster."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        options = kwargs or {}
+        if (
+            function is not nn.functional.interpolate
+            or options.get("mode") != "bicubic"
+            or not options["size"]
+        ):
+            return function(*args, **options)
+
+        def weights(old: int, new: int) -> Tensor:
+            """Resizing is linear, so its answers to single pixels are its weights."""
+            pixels = (torch.arange(old)[:, None] == torch.arange(old)).float()
+            return function(pixels[None, None], **{**options, "size": (new, old)})[0, 0]
+
+        rows, columns = map(weights, args[0].shape[2:], options["size"])
+        return rows @ (args[0] @ columns.T)
+
+
+def _of_weights(node: Any) -> bool | None:
+    return node.op_type in ("Transpose", "MatMul", "Add", "Reshape") or None
+
+
+def trace(model: SensorModel, shape: tuple[int, int, int]) -> Any:
+    """The plain ONNX model, as ``onnx_ir`` holds it."""
+    from onnx_ir.passes import common
+    from onnxscript import optimizer
+
+    names, feed = model.modalities.names, example(model.modalities, shape)
+    outputs = list(Graph(model).run(feed))
+    if taken := {PRESENCE, *outputs} & set(names):
+        raise InputError(f"The ONNX file needs the name {sorted(taken)}. Rename that sensor.")
+    graph = Graph(copy.deepcopy(model), lazy=True).eval()  # the checks run the layers as they were
+    _replace_pools(graph)
+    axes: dict[int, Any] = {0: "batch"}
+    if graph.model.ANY_SIZE:
+        axes |= {2: "height", 3: "width"}
+    try:
+        program = torch.onnx.export(
+            graph,
+            ([feed[name] for name in names], feed[PRESENCE]),
+            dynamo=True,
+            dynamic_shapes=([axes] * len(names), {0: "batch"}),
+            input_names=[*names, PRESENCE],
+            output_names=outputs,
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise InputError(
+            f"A layer of this model has no ONNX form at a dynamic size ({cause}). "
+            "Choose another backbone or head."
+        ) from None
+    assert program is not None
+    # Transposed weights, and weights plus adapters, are computed now, however large they are.
+    limits = {"input_size_limit": _LARGEST_WEIGHT, "output_size_limit": _LARGEST_WEIGHT}
+    common.CommonSubexpressionEliminationPass()(program.model)
+    optimizer.fold_constants(program.model, **limits, should_fold=_of_weights)
+    common.RemoveUnusedNodesPass()(program.model)
+    return program.model

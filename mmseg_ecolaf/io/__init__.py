@@ -1,0 +1,1 @@
+"""From files to arrays. It needs neither PyTorch nor the host."""

@@ -1,0 +1,1 @@
+"""What ``ecolaf init`` finds in a dataset, and what it decides."""
