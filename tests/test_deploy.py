@@ -100,6 +100,10 @@ def test_only_the_needed_experts_and_repairers_run(rig, exported):
             sample(rig)["nir"] // 2 + np.random.default_rng(0).integers(128, size=(72, 96))
         ).astype("u1")
     )
+    assert (
+        inferencer(sample(rig) | dict(nir=0 * sample(rig)["nir"]))["sensors"]["nir"]["predictions"]
+        == 255
+    ).all()
     assert noisy[1] == 2 and dead[0] == noisy[0] - expert
 
 
@@ -265,6 +269,6 @@ def test_a_geotiffs_labels_lie_at_its_coordinates(rig):
 
 
 def test_class_names_in_any_script_are_never_drawn_as_boxes(monkeypatch):
-    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    monkeypatch.setattr("mmseg_ecolaf.visualization.text._FOLDERS", ())
     assert [drawable(name)[0] for name in ("дорога", "道路", "도로")] == ["дорога", "DaoLu", "DoLo"]
     assert not np.array_equal(line("道路", 99), line("建物", 99))

@@ -225,6 +225,13 @@ def overlapping_lists():
     Path("data/test.txt").write_text("002")
 
 
+def tagged_zero():
+    write()
+    for path in Path("data/masks").iterdir():
+        tag = [(42113, "s", 0, "0")]
+        tifffile.imwrite(path.with_suffix(".tif"), stripes(np.uint8([0, 1])), extratags=tag)
+
+
 def blended():
     write(mask=np.uint8([0] * 1000 + [255] * 488 + [*range(3, 243, 5)]).reshape(32, 48))
 
@@ -244,6 +251,11 @@ def test_ambiguous_data_stops_and_names_the_option_that_settles_it(prepare, opti
     assert option in refusal(*PLAIN) and not Path("mine.py").exists()
     ecolaf(*PLAIN, option, *settles)
     assert len(dataset("train")) > 4
+
+
+def test_a_nodata_tag_of_zero_is_ambiguous():
+    tagged_zero()
+    assert "--ignore none" in refusal(*PLAIN[:-1], "masks/*.tif")
 
 
 def test_a_wrong_pattern_or_a_fourth_channel_is_explained():

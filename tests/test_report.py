@@ -126,6 +126,8 @@ def test_a_test_writes_a_page_with_the_costs_the_curves_and_the_worst_frames(pap
     headings = re.findall("<h2>(.*?)[,:<]", (work_dir / "report.html").read_text())
     assert headings[:3] == ["What each sensor&#39;s loss costs", "Training", "The worst frames"]
 
+    assert (work_dir / "report.html").read_text().count("data:image/jpeg") == 5
+
     def pixels(stem):
         true, predicted = (
             np.array(Image.open(p / "labels" / f"{stem}.png")) for p in (paper.data, tmp_path)

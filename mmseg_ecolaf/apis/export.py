@@ -37,6 +37,8 @@ _CARRIED = (
 
 def _metadata(model: SensorModel, description: Config) -> dict[str, str]:
     own = {key: description[key] for key in _CARRIED}
+    if getattr(model.data_preprocessor, "test_cfg", None):  # it pads, and the graph does not
+        own["pipeline"] = [*own["pipeline"], {"type": "data_preprocessor.test_cfg"}]
     own |= {"version": VERSION, "segments": model.ANY_SIZE, "test_cfg": model.test_cfg}
     facts = {KEY: own | {"modalities": description.model.modalities}}
     facts |= {"sensors": model.modalities.names, "classes": description.classes}  # type: ignore[dict-item]

@@ -14,6 +14,7 @@ from mmseg.utils import add_prefix
 from .. import belief
 from ..errors import InputError
 from ..sensors import Frames
+from ..sensors.modality import IGNORE
 from .base import Request, SensorModel
 from .experts.base import Experts, Features
 from .fusion.base import Fusion
@@ -121,11 +122,14 @@ class StagedModel(SensorModel):
         if detail == "experts":
             maps["expert_probabilities"] = self._own_probabilities(logits, resize)
         elif detail == "panel":
-            own = {
-                name: top_class(self.fusion.alone(name, x)[:, :-1], 1) for name, x in logits.items()
-            }
-            maps["expert_labels"] = self._by_sensor({n: resize(x.byte()) for n, x in own.items()})
+            own = {name: resize(self._own_labels(name, x)) for name, x in logits.items()}
+            maps["expert_labels"] = self._by_sensor(own)
         return maps
+
+    def _own_labels(self, name: str, logits: Tensor) -> Tensor:
+        """An expert that was skipped has logits of 0, and no label."""
+        labels = top_class(self.fusion.alone(name, logits)[:, :-1], 1)
+        return labels.masked_fill(logits[:, :1] == 0, IGNORE).byte()
 
     def _by_sensor(self, own: Mapping[str, Tensor]) -> Tensor:
         """On one channel axis, with zeros for an absent sensor."""

@@ -31,6 +31,7 @@ class _File(NamedTuple):
     # Neighbours that differ: all, and those of which one is 0.
     borders: tuple[int, int]
     shape: tuple[int, ...]
+    tags_zero: bool
 
 
 def _counts(values: np.ndarray) -> dict[int, int]:
@@ -55,7 +56,7 @@ def _read(path: str, borders: bool) -> _File:
     if values.dtype.kind == "f" and (known != known.round()).any():
         raise InputError(f"{path} holds fractions. Save each pixel's class as a whole number.")
     counts = _counts(known) if known.size else {}
-    counts.pop(raster.nodata, None) if raster.nodata else None  # type: ignore[call-overload]
+    counts = {value: n for value, n in counts.items() if value == 0 or value != raster.nodata}
     palette = (
         {}
         if raster.palette is None
@@ -64,7 +65,7 @@ def _read(path: str, borders: bool) -> _File:
     left, right = (values[:, 1:], values[:, :-1]) if borders else (values[:0], values[:0])
     differ = left != right
     edges = int(differ.sum()), int((differ & ((left == 0) | (right == 0))).sum())
-    return _File(counts, coloured, palette, edges, values.shape)
+    return _File(counts, coloured, palette, edges, values.shape, raster.nodata == 0)
 
 
 @dataclass
@@ -78,6 +79,8 @@ class Census:
     shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     # The share of the borders between labels that run along 0.
     seams: float = 0.0
+    # Whether a file's nodata tag is 0, which programs also write for a background.
+    tags_zero: bool = False
 
     def totals(self) -> Counter[int]:
         totals: Counter[int] = Counter()
@@ -102,6 +105,7 @@ def take_census(paths: Mapping[str, str], stems: Sequence[str]) -> Census:
         # A program that saves the smallest palette gives each file its own numbers.
         renumbered = any(census.palette.setdefault(k, c) != c for k, c in file.palette.items())
         census.coloured |= file.coloured or renumbered
+        census.tags_zero |= file.tags_zero and 0 in file.counts
         others |= {stem: file} if file.coloured or file.palette else {}
         borders, pixels = borders + file.borders, pixels + file.shape[0] * file.shape[1]
         if pixels > _MOST_PIXELS:
@@ -176,6 +180,11 @@ def _usually_ignored(census: Census, totals: Counter[int], reasons: list[str]) -
     """By the field's conventions. A mask of just 0 and 255, or of -1 and 1, ignores nothing."""
     if census.coloured:
         return []
+    if census.tags_zero:
+        raise InputError(
+            "The label files tag 0 as no data. If it means no label, pass --ignore 0. If it is a "
+            "background class, pass --ignore none."
+        )
     ordinary = [value for value in totals if 0 <= value != IGNORE]
     ignored = [value for value in sorted(totals) if value not in ordinary and len(ordinary) > 1]
     if IGNORE in ignored and max(ordinary) > 2 * len(ordinary) + 8:

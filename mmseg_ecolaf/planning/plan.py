@@ -96,6 +96,14 @@ def _notes(files: Files, lists: Mapping[str, Sequence[str]], read: int) -> list[
     return notes
 
 
+def _unlearnable(
+    classes: Sequence[str], counts: Mapping[str, np.ndarray], train: Sequence[str]
+) -> list[str]:
+    pixels = sum((counts[stem] for stem in train if stem in counts), np.zeros(len(classes)))
+    lacking = [repr(name) for name, own in zip(classes, pixels, strict=True) if not own]
+    return [f"No training label that was read has {', '.join(lacking)}."] if lacking else []
+
+
 def make_plan(args: Namespace) -> Plan:
     root, sources = args.root.expanduser().absolute(), parse_sensors(args.sensors)
     Modalities([{"name": name, "channels": 1} for name in sources]).select(
@@ -141,6 +149,7 @@ def make_plan(args: Namespace) -> Plan:
             len(train) / (len(train) + len(rare) * max(times - 1, 0)) / (2 if start.frozen else 1)
         )
         recipe = recipe._replace(epochs=math.ceil(recipe.epochs * share))
+    notes = [*_notes(files, splits.stems, len(counts)), splits.how, *classes.reasons]
     folders = len(by_subfolder(splits.stems["test"]))
     settings |= {
         **start._asdict(),
@@ -151,7 +160,7 @@ def make_plan(args: Namespace) -> Plan:
         "flips": not any(map(points_somewhere, sources)),
         "conditions": "subfolders" if 1 < folders <= _MOST_CONDITIONS else None,
         "workers": min(4, (os.cpu_count() or 1) // (2 if on_gpu else 8)),
-        "notes": [*_notes(files, splits.stems, len(counts)), splits.how, *classes.reasons],
+        "notes": notes + _unlearnable(names, counts, train),
     }
     lists = splits.stems | ({"rare": rare} if times > 1 else {})
     fullest = max(examined, key=lambda stem: len(_entry(files, stem)["sensor_inputs"]))

@@ -91,7 +91,7 @@ class MissingModalityHook(Hook):
         if self.sweep is None:
             return
         report = record.plain(_report(self.sweep, runner.cfg.get("load_from") or ""))
-        report |= {"worst": self.worst.entries()} if self.worst else {}
+        report |= {"worst": self.worst.save(Path(runner.log_dir))} if self.worst else {}
         self.sweep, scalars = None, {}
         for label, entry in report["failures"].items():
             metrics[f"{label}/mean"] = scalars[f"{stage}/{label}/mean"] = entry["mean"]

@@ -1,6 +1,5 @@
 """The format of ``robustness.json``. ``docs/formats.md`` describes it."""
 
-import base64
 import json
 import math
 import re
@@ -116,7 +115,6 @@ def _check(report: Report) -> None:
         _check_confusion(own["confusion"], len(report["classes"]))
     for frame in report.get("worst", ()):
         numbers.append(frame["wrong"])
-        base64.b64decode(frame["picture"], validate=True)
     if not numbers or not all(isinstance(number, int | float | None) for number in numbers):
         raise TypeError("a score is missing or is not a number")
 

@@ -1,13 +1,13 @@
 """The test frames with the most wrong pixels, as pictures."""
 
-import base64
 import heapq
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from mmengine.dist import all_gather_object
+from mmengine.dist import all_gather_object, is_main_process
 
-from ..files import picture_bytes
+from ..files import atomic_path, picture_bytes
 from ..models.base import SensorModel
 from ..visualization.seen import Drawing, drawings_of
 
@@ -34,15 +34,18 @@ class WorstFrames:
             every = self.kept | dict(zip(keys, drawings, strict=True))
             self.kept = {key: every[key] for key in worst}
 
-    def entries(self) -> list[dict[str, Any]]:
-        """The report's ``worst``. Every rank must call it."""
+    def save(self, log_dir: Path) -> list[dict[str, Any]]:
+        """Write the pictures, and return the report's ``worst``. Every rank must call it.
+
+        They stay out of the report itself, so that sharing its scores shares no frame.
+        """
         own = {key: picture_bytes(draw(), "jpg") for key, draw in self.kept.items()}
         every = {key: jpeg for rank in all_gather_object(own) for key, jpeg in rank.items()}
-        return [
-            {
-                "sample": name,
-                "wrong": wrong,
-                "picture": base64.b64encode(every[wrong, name]).decode(),
-            }
-            for wrong, name in heapq.nlargest(_KEPT, every)
-        ]
+        entries = []
+        for place, (wrong, name) in enumerate(heapq.nlargest(_KEPT, every)):
+            file = f"{log_dir.name}/worst_frames/{place}.jpg"
+            entries.append({"sample": name, "wrong": wrong, "file": file})
+            if is_main_process():
+                with atomic_path(log_dir.parent / file) as scratch:
+                    scratch.write_bytes(every[wrong, name])
+        return entries

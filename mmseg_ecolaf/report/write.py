@@ -11,7 +11,7 @@ from ..files import atomic_path
 from . import marks, published, record
 from .curves import curves_of
 from .layout import comparison
-from .page import html
+from .page import html, worst_frames
 from .tables import check_comparable, setting
 from .text import latex, markdown, to_csv
 
@@ -46,8 +46,9 @@ def write_report(
     notes += [published.NOTE] if with_published else []
     tables = comparison(reports, published.published_beside(first) if with_published else None)
     notes += [marks.NOTE] if any(table.marks for table in tables) else []
-    curves = curves_of({name: Path(run) for name, run in zip(reports, runs, strict=True)})
-    page = partial(html, curves=curves, runs=reports)
+    paths = dict(zip(reports, map(Path, runs), strict=True))
+    worst = {name: worst_frames(reports[name], path) for name, path in paths.items()}
+    page = partial(html, curves=curves_of(paths), worst=worst)
     renderers: dict[str, Any] = dict(zip(FORMATS, (markdown, to_csv, latex, page), strict=True))
     for extension in formats:
         with atomic_path(Path(out, f"report.{extension}")) as scratch:

@@ -1,66 +1,58 @@
 """A line of text as a small picture, in any script."""
 
 import unicodedata
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from threading import Lock
+from typing import Any
 
 import numpy as np
 from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont, features
 
 HEIGHT, _SIZE, _INK = 22, 13, (28, 33, 39)
-_FREETYPE = Lock()  # a font must not draw in two threads at once
+_FOLDERS = (
+    "/usr/share/fonts", "/usr/local/share/fonts", "~/.fonts", "~/.local/share/fonts",
+    "/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts", "C:/Windows/Fonts",
+)  # fmt: skip
+_NO_CHARACTER = "\U0010ffff"
 
 
-@cache
-def _default_font() -> str:
-    """Matplotlib's, without the time that importing it takes. Pillow's own has no accents."""
-    package = find_spec("matplotlib")
-    assert package is not None and package.origin is not None
-    return str(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+def _font_files() -> Iterator[Path]:
+    """Matplotlib's DejaVu if that is installed, then the system's fonts, the plainest first."""
+    if (package := find_spec("matplotlib")) is not None and package.origin is not None:
+        yield Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    files = (path for folder in _FOLDERS for path in Path(folder).expanduser().rglob("*.[ot]t[fc]"))
+    yield from sorted(files, key=lambda path: ("Bold" in path.name, len(path.name), path))
 
 
-@cache
-def _font(path: str) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(path, _SIZE)
+def _has(font: Any, text: str) -> bool:
+    """A font draws the same box for every character that it lacks."""
+    box = bytes(font.getmask(_NO_CHARACTER))
+    return all(bytes(font.getmask(character)) != box for character in set(text) - {" "})
 
 
-def _covers(path: str, text: str) -> bool:
-    from matplotlib.ft2font import FT2Font
-
-    try:
-        font = FT2Font(path)
-        return bool(font.scalable) and all(font.get_char_index(ord(c)) for c in text)
-    except (OSError, RuntimeError):  # a damaged font is no reason to stop
-        return False
-
-
-def drawable(text: str) -> tuple[str, str]:
+def drawable(text: str) -> tuple[str, Any]:
     """The text and an installed font that has it; or, where none has, its Latin transcription."""
     text = unicodedata.normalize("NFC", " ".join(text.split())[:200])
-    if text.isascii():
-        return text, _default_font()
-    from matplotlib.font_manager import findSystemFonts
-
     # Without Raqm, Pillow would draw joined and right-to-left scripts wrongly.
     shaped = any(unicodedata.bidirectional(c) in ("R", "AL", "NSM") for c in text)
-    if features.check("raqm") or not shaped:
-        for path in (_default_font(), *sorted(findSystemFonts(), key=lambda p: (len(p), p))):
-            if _covers(path, text):
-                return text, path
-    return anyascii(text), _default_font()
+    for wanted in (text, anyascii(text))[shaped and not features.check("raqm") :]:
+        for path in _font_files():
+            with suppress(OSError):  # a damaged font, or one of fixed sizes
+                if _has(font := ImageFont.truetype(path, _SIZE), wanted):
+                    return wanted, font
+    return anyascii(text), ImageFont.load_default(_SIZE)
 
 
 @lru_cache(512)
 def line(text: str, widest: int) -> np.ndarray:
     """``(HEIGHT, width, 3)``, dark on white. A text that is too long loses its beginning."""
-    text, path = drawable(text)
-    with _FREETYPE:
-        font = _font(path)
-        while len(text) > 1 and font.getlength(text) > widest:
-            text = "…" + text[2:]
-        image = Image.new("RGB", (min(int(font.getlength(text)) + 1, widest), HEIGHT), "white")
-        ImageDraw.Draw(image).text((0, HEIGHT - 6), text, _INK, font, "ls")
+    text, font = drawable(text)
+    while len(text) > 3 and font.getlength(text) > widest:
+        text = ".." + text[3:]
+    image = Image.new("RGB", (min(int(font.getlength(text)) + 1, widest), HEIGHT), "white")
+    ImageDraw.Draw(image).text((0, HEIGHT - 6), text, _INK, font, "ls")
     return np.asarray(image)

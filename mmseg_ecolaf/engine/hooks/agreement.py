@@ -167,8 +167,8 @@ class AgreementHook(Hook):
         every = list(distinct.values())
         chosen = every[:: ceil(len(every) / self.frames)]
         if len(chosen) < _FEWEST_FRAMES:
-            tell(runner, f"With under {_FEWEST_FRAMES} frames, the sensors will not be compared.")
-            agreement.mark_fitted(0, 0)
+            outcome = "compared as the checkpoint learnt" if agreement.shrink else "not compared"
+            tell(runner, f"With under {_FEWEST_FRAMES} frames, the sensors are {outcome}.")
             return
         tell(runner, f"Learning how the sensors agree, from {len(chosen)} frames.")
         # The experts train as they would without it.
