@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from ..deploy.onnx import PRESENCE
 from ..errors import InputError
 from ..models.base import Request, SensorModel
+from ..models.utils.folding import fold_batch_norm
 from ..sensors import Frames, Modalities, Modality
 
 # Each input by its name: a sensor's raw values (N, C, H, W), and the presence (N, M).
@@ -124,17 +125,37 @@ def _of_weights(node: Any) -> bool | None:
     return node.op_type in ("Transpose", "MatMul", "Add", "Reshape") or None
 
 
-def trace(model: SensorModel, shape: tuple[int, int, int]) -> Any:
-    """The plain ONNX model, as ``onnx_ir`` holds it."""
+def _simplify(model: Any) -> None:
+    """The exporter's own optimiser takes time quadratic in the nodes: minutes for SegFormer."""
     from onnx_ir.passes import common
     from onnxscript import optimizer
 
+    common.InlinePass()(model)
+    # Transposed weights, and weights plus adapters, are computed now, however large they are.
+    limits = {"input_size_limit": _LARGEST_WEIGHT, "output_size_limit": _LARGEST_WEIGHT}
+    common.CommonSubexpressionEliminationPass()(model)
+    optimizer.fold_constants(model, **limits, should_fold=_of_weights, onnx_shape_inference=True)
+    for step in (
+        common.RemoveUnusedNodesPass(),
+        common.RemoveUnusedFunctionsPass(),
+        common.RemoveUnusedOpsetsPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.DeduplicateInitializersPass(),
+        common.CommonSubexpressionEliminationPass(),
+        common.NameFixPass(),
+    ):
+        step(model)
+
+
+def trace(model: SensorModel, shape: tuple[int, int, int]) -> Any:
+    """The plain ONNX model, as ``onnx_ir`` holds it."""
     names, feed = model.modalities.names, example(model.modalities, shape)
     outputs = list(Graph(model).run(feed))
     if taken := {PRESENCE, *outputs} & set(names):
         raise InputError(f"The ONNX file needs the name {sorted(taken)}. Rename that sensor.")
     graph = Graph(copy.deepcopy(model), lazy=True).eval()  # the checks run the layers as they were
     _replace_pools(graph)
+    fold_batch_norm(graph)
     axes: dict[int, Any] = {0: "batch"}
     if graph.model.ANY_SIZE:
         axes |= {2: "height", 3: "width"}
@@ -147,6 +168,7 @@ def trace(model: SensorModel, shape: tuple[int, int, int]) -> Any:
             input_names=[*names, PRESENCE],
             output_names=outputs,
             verbose=False,
+            optimize=False,
         )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
@@ -155,9 +177,5 @@ def trace(model: SensorModel, shape: tuple[int, int, int]) -> Any:
             "Choose another backbone or head."
         ) from None
     assert program is not None
-    # Transposed weights, and weights plus adapters, are computed now, however large they are.
-    limits = {"input_size_limit": _LARGEST_WEIGHT, "output_size_limit": _LARGEST_WEIGHT}
-    common.CommonSubexpressionEliminationPass()(program.model)
-    optimizer.fold_constants(program.model, **limits, should_fold=_of_weights)
-    common.RemoveUnusedNodesPass()(program.model)
+    _simplify(program.model)
     return program.model
