@@ -240,6 +240,7 @@ def blended():
     ("prepare", "option", "settles"),
     [
         (two_drives, "--split-by", ["runs"]),
+        (lambda: write([f"{p}_{n}" for p in "ab" for n in range(9)]), "--split-by", ["runs"]),
         (overlapping_lists, "--split-by", ["runs"]),
         (lambda: (write(), Path("data/images/003.png").unlink()), "--skip-incomplete", []),
         (lambda: write(mask=stripes(np.uint8([0, 128, 255]))), "--ignore", ["255"]),

@@ -76,7 +76,7 @@ def _check_frozen(model: StagedModel, old: Layout, new: Layout) -> None:
             Modalities([sensor]),
             "The checkpoint",
             "the config",
-            f"Use the checkpoint's value, or: {remedy}",
+            "A frozen expert needs the checkpoint's value.",
         )
 
 

@@ -1,6 +1,7 @@
 """The graph from raw sensor values to the fused prediction."""
 
 import copy
+import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -160,6 +161,7 @@ def trace(model: SensorModel, shape: tuple[int, int, int]) -> Any:
     if graph.model.ANY_SIZE:
         axes |= {2: "height", 3: "width"}
     try:
+        warnings.filterwarnings("ignore", "# The axis name")  # the sensors share their axes
         program = torch.onnx.export(
             graph,
             ([feed[name] for name in names], feed[PRESENCE]),

@@ -18,7 +18,8 @@ _ROLES = {
     "test": "test", "testing": "test",
 }  # fmt: skip
 # One fold in so many is set aside. The calibrator needs only a few dozen frames.
-_TEST_FOLDS, _VAL_FOLDS, _MOST_VAL, _FEWEST_GROUPS, _LONGEST_RUN = 6, 10, 48, 3, 50
+_TEST_FOLDS, _VAL_FOLDS, _MOST_VAL, _FEWEST_GROUPS = 6, 10, 48, 3
+_SHORTEST_RUN, _LONGEST_RUN = 5, 50
 Stems = dict[str, list[str]]
 Counts = Mapping[str, np.ndarray]
 
@@ -34,16 +35,9 @@ def _find_lists(root: Path, folder: Path | None) -> dict[str, Path]:
     if folder is not None:
         paths = [*(folder if folder.is_dir() else root / folder).glob("*.txt")]
     else:
-        folders = [
-            root,
-            *(own for own in root.iterdir() if re.search("(?i)split|list|set", own.name)),
-        ]
-        paths = [
-            p
-            for own in folders
-            for form in ("*.txt", "*/*.txt")[: 1 + (own != root)]
-            for p in own.glob(form)
-        ]
+        inner = [own for own in root.iterdir() if re.search("(?i)split|list|set", own.name)]
+        paths = [path for own in (root, *inner) for path in own.glob("*.txt")]
+        paths += [path for own in inner for path in own.glob("*/*.txt")]
     places: dict[Path, dict[str, Path]] = {}
     for path in sorted(paths):
         if role := _ROLES.get(path.stem.lower()):
@@ -63,10 +57,9 @@ def _from_lists(lists: Mapping[str, Path], files: Files, skip_incomplete: bool) 
         if not stems[role] or (len(stems[role]) < len(listed) and not skip_incomplete):
             lacking = next((stem for stem in listed if stem not in known), "nothing")
             raise InputError(
-                f"{path} names '{lacking}', but the samples are the likes of "
-                f"'{files.stems[0]}'. To "
-                "leave out what has no files, pass --skip-incomplete. To ignore the lists, "
-                "pass --split-by."
+                f"{path} names '{lacking}', but the samples are the likes of '{files.stems[0]}'. "
+                "To leave out what has no files, pass --skip-incomplete. To ignore the lists, pass "
+                "--split-by."
             )
     return stems
 
@@ -79,33 +72,39 @@ def _from_folders(stems: Sequence[str]) -> Stems:
     return found if "train" in found else {"train": list(stems)}
 
 
+def _only_two(groups: Stems) -> InputError:
+    return InputError(
+        f"The samples form only two groups ({' and '.join(groups)}), which cannot fill three "
+        "splits. If each may be cut into runs of frames, pass --split-by runs. If folders inside "
+        "them are independent, name their level, as in --split-by 2. Or write the lists yourself."
+    )
+
+
 def _by_name(stems: Sequence[str]) -> Stems:
     """Names such as patient07_slice12, by their shortest beginning that makes enough groups."""
-    words = [re.findall(r".+?(?:[_\-. ]|$)", stem) for stem in stems]
+    words, two = [re.findall(r".+?(?:[_\-. ]|$)", stem) for stem in stems], None
     for count in range(1, max(map(len, words))):
         groups: Stems = {}
         for stem, own in zip(stems, words, strict=True):
             groups.setdefault("".join(own[: min(count, len(own) - 1)]), []).append(stem)
         if _FEWEST_GROUPS <= len(groups) <= 0.8 * len(stems):
             return groups
+        two = groups if len(groups) == 2 else two
+    if two:
+        raise _only_two(two)
     return {}
 
 
 def _by_folder(stems: Sequence[str]) -> Stems:
     groups = by_subfolder(stems)
-    if len(groups) == 1 or len(groups) >= _FEWEST_GROUPS:
+    if len(groups) != 2:
         return groups
     # Two folders, such as healthy and ill, may each hold their own patients. If the folders inside
     # them bear the same names, those are visits or views of what the outer ones are.
     inner = by_subfolder(stems, next(iter(groups)).count("/") + 2)
     if len({name.rpartition("/")[2] for name in inner}) == len(inner) >= _FEWEST_GROUPS:
         return inner
-    raise InputError(
-        f"The samples lie in only two folders ({', '.join(groups)}), which cannot fill "
-        "three splits. "
-        "If each may be cut into runs of frames, pass --split-by runs. If the folders inside them "
-        "are independent, name their level, as in --split-by 2. Or write train.txt and test.txt."
-    )
+    raise _only_two(groups)
 
 
 def _groups(stems: Sequence[str], how: str | None) -> tuple[list[list[str]], str]:
@@ -120,14 +119,11 @@ def _groups(stems: Sequence[str], how: str | None) -> tuple[list[list[str]], str
         return list(groups.values()), "whole subfolders"
     if how is None and (groups := _by_name(stems)):
         return list(groups.values()), f"whole groups of names, such as {next(iter(groups))!r}"
-    run = int(
-        np.clip(
-            len(stems) // (4 * _VAL_FOLDS), min(5, len(stems) // _TEST_FOLDS) or 1, _LONGEST_RUN
-        )
-    )
-    return [
-        list(stems[start : start + run]) for start in range(0, len(stems), run)
-    ], "runs of frames"
+    # Neighbours show one scene, so runs are as long as leaves four for each fold.
+    shortest = min(_SHORTEST_RUN, len(stems) // _TEST_FOLDS) or 1
+    run = min(max(len(stems) // (4 * _VAL_FOLDS), shortest), _LONGEST_RUN)
+    runs = [list(stems[start : start + run]) for start in range(0, len(stems), run)]
+    return runs, "runs of frames"
 
 
 def _set_aside(groups: list[list[str]], folds: int, counts: Counts) -> list[str]:
@@ -135,14 +131,10 @@ def _set_aside(groups: list[list[str]], folds: int, counts: Counts) -> list[str]
     if len(groups) < 2:
         raise InputError("There are too few samples to set any aside. Label at least three.")
     folds = min(folds, len(groups))
-    held = [
-        sum(
-            (counts[s] for own in groups[k::folds] for s in own if s in counts),
-            0 * next(iter(counts.values())),
-        )
-        for k in range(folds)
-    ]
-    shares = np.array(held, np.float64) / np.sum(held, axis=0).clip(1)
+    held = np.zeros((folds, len(next(iter(counts.values())))))
+    for number, own in enumerate(groups):
+        held[number % folds] += sum(counts.get(stem, 0) for stem in own)
+    shares = held / held.sum(0).clip(1)
     fold = int(np.square(shares - 1 / folds).sum(1).argmin())
     taken = [stem for own in groups[fold::folds] for stem in own]
     del groups[fold::folds]
@@ -155,9 +147,8 @@ def _check_apart(stems: Stems, origin: str) -> None:
         for stem in own:
             if seen.setdefault(stem, role) != role:
                 raise InputError(
-                    f"{origin} put '{stem}' in both {seen[stem]} and {role}, which "
-                    "inflates scores. "
-                    "Correct them, or split anew with --split-by."
+                    f"{origin} put '{stem}' in both {seen[stem]} and {role}, which inflates "
+                    "scores. Correct them, or split anew with --split-by."
                 )
 
 

@@ -9,6 +9,7 @@ from mmengine.model import BaseModule, ModuleDict
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from ...results import ALARM
 from ...sensors import Modalities
 from ..utils.branch import when
 from ..utils.cache import Cache
@@ -22,6 +23,8 @@ REACH, REGION = 7, 15
 _LEAST_SHIFT = 0.6
 # A clash is certain once the evidence is this far below its limit.
 _RAMP = 0.02
+# A shift can leave a blank strip, so a frame is still moved back at this mean health.
+_ALIGNABLE = 0.7
 
 
 class Verdict(NamedTuple):
@@ -138,17 +141,20 @@ class Agreement(BaseModule):
         return offset, maps
 
     def forward(
-        self, pixels: Mapping[str, Tensor], heard: Tensor, cache: Cache
+        self, pixels: Mapping[str, Tensor], health: Tensor, cache: Cache
     ) -> tuple[dict[str, Tensor], Verdict]:
         """The frames of two sensors or more, moved into line; and the verdict on them.
 
         Args:
-            heard: ``(N, len(pixels))``: 0 for a frame that is absent or known to be damaged.
+            health: ``(N, len(pixels))``: each frame's mean, and 0 for one that is absent.
         """
         own = [self.names.index(name) for name in pixels]
         limits, scores = self.limits[:, own][:, :, own], self.scores[own]
-        with torch.autocast(heard.device.type, enabled=False):
-            offset, maps = self._realigned(pixels, heard, limits, cache)
+        with torch.autocast(health.device.type, enabled=False):
+            offset, maps = self._realigned(pixels, (health > _ALIGNABLE).float(), limits, cache)
+            # A damaged frame would contradict the others, and might get them blamed.
+            intact = (health > ALARM)[..., None, None]
+            maps = maps * (intact[:, :, None] & intact[:, None])
             overall, regions = self._overall(maps)[..., None, None], regions_of(maps)
         frame_limit, region_limit, _ = limits[..., None, None]
         merit = 1 + scores - 1e-4 * torch.arange(len(own), device=scores.device)

@@ -11,7 +11,6 @@ from mmengine.registry import MODELS
 from torch import Tensor
 
 from ...failures.corrupter import TRAINING_FAILURES, Corrupter
-from ...results import ALARM
 from ...sensors.frames import Frames, unpadded
 from ...sensors.modality import Modality
 from ..utils.cache import Cache
@@ -131,10 +130,9 @@ class GateCheck(Check):
         if self.agreement is not None and self.agreement.shrink:
             trust = replace(trust, compared=True)
             if len(found) > 1:
-                # A damaged frame would contradict the others, and might get them blamed.
                 health = torch.cat([health_from(x).mean((2, 3)) for x in logits.values()], dim=1)
-                heard = trust.of(list(found))[..., 0, 0] * (health > ALARM)
-                repaired, verdict = self.agreement(repaired, heard, cache)
+                health = trust.of(list(found))[..., 0, 0] * health
+                repaired, verdict = self.agreement(repaired, health, cache)
                 trust = replace(trust, verdict=verdict)
         return frames.with_pixels(repaired), trust
 
