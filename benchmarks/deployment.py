@@ -65,7 +65,7 @@ def _dinov2(folder, classes=13, **changes):
     """A checkpoint of the NYUv2 recipe with random weights, whose checks run and find no fault."""
     config = shipped("ecolaf_dinov2_nyuv2")
     config.model.decode_head.num_classes = classes
-    config.model.update(changes)
+    config.model = {**config.model, **changes}
     model, path = MODELS.build(config.model), folder / f"dinov2_{time.time_ns()}.pth"
     for gate in getattr(model.check, "gates", {}).values():
         torch.nn.init.constant_(gate.verdict[-1].bias, 50)
@@ -102,6 +102,15 @@ def dinov2(setting):
         row("the same as a stream, from arrays", stream.times(1 / 3), "without any check", without)
         for cost in others:
             row("the same in ONNX, int8", cost, "our PyTorch", whole)
+    if exported:
+        inputs = [
+            *_written(setting.folder, _scene((144, 192), 0)),
+            "--out",
+            setting.folder / "first",
+        ]
+        paths = checkpoint.with_suffix(".int8.onnx"), checkpoint
+        ours, theirs = (min(_command("predict", p, *inputs) for _ in range(2)) for p in paths)
+        row("`predict` on one frame from a cold start, in ONNX", ours, "its checkpoint", theirs)
 
 
 def _command(*arguments):
@@ -140,18 +149,6 @@ def large_image(setting):
         "predict", checkpoint, *inputs, "--slide", 512, "--out", setting.folder / "large"
     )
     _alone("`predict --slide 512`, 4096², 150 classes, three small experts", cost)
-
-
-def first_result(setting):
-    checkpoint, scenes = _dinov2(setting.folder), [_scene((144, 192), n) for n in (0, 1)]
-    export_onnx(
-        checkpoint, exported := setting.folder / "first.onnx", precision="int8", samples=scenes
-    )
-    inputs = [*_written(setting.folder, scenes[0]), "--out", setting.folder / "first"]
-    ours, theirs = (
-        min(_command("predict", p, *inputs) for _ in range(2)) for p in (exported, checkpoint)
-    )
-    row("`predict` on one frame from a cold start, DINOv2 in ONNX", ours, "its checkpoint", theirs)
 
 
 def init(setting):

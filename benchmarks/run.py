@@ -24,7 +24,7 @@ ONCE = [
     models.classifier,
     shared.cached_epoch,
     shared.shared_inference,
-    *(deployment.dinov2, deployment.first_result, deployment.large_image, deployment.init),
+    *(deployment.dinov2, deployment.large_image, deployment.init),
     interfaces.memory,
 ]
 EACH = [

@@ -13,8 +13,6 @@ Span = tuple[int, int]
 Window = tuple[Span, Span]
 # Each is (N, C, h, w), but for "offset", which is for the whole window.
 Maps = dict[str, Any]
-# Above this many values, a result has labels and no probabilities: 1 GiB of them.
-MOST_PROBABILITIES = 2**28
 
 
 def slide_settings(side: int) -> dict[str, Any]:

@@ -211,7 +211,7 @@ def test_windows_average_as_full_size_sums_do(seed):
 def test_a_huge_image_gets_the_same_labels_without_probabilities(rig, monkeypatch):
     inferencer = SensorInferencer(rig.checkpoint, test_cfg=slide_settings(40))
     whole = inferencer(sample(rig))
-    monkeypatch.setattr("mmseg_ecolaf.apis.inferencer.MOST_PROBABILITIES", 1000)
+    monkeypatch.setattr("mmseg_ecolaf.deploy.predictor.MOST_PROBABILITIES", 1000)
     lean = inferencer(sample(rig))
     assert whole.keys() - lean.keys() == {"probabilities"}
     np.testing.assert_array_equal(lean["predictions"], whole["predictions"])

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
+from mmseg_ecolaf.deploy import OnnxInferencer
 from mmseg_ecolaf.errors import InputError
 from mmseg_ecolaf.models import TimmBackbone
 from mmseg_ecolaf.models.experts.feature_cache import FeatureCache
@@ -30,6 +31,7 @@ from helpers import (
     check_contract,
     check_onnx,
     confusions,
+    ecolaf,
     score,
     train,
     write_config,
@@ -137,6 +139,21 @@ def test_the_checkpoint_holds_one_backbone_and_needs_no_network(shared, data, tm
     options = ["model.backbone.pretrained=True", *(f"model.test_cfg.{o}" for o in windows)]
     report = score(shared.config, shared.checkpoint, tmp_path, *options, flags=["--tta"])
     assert report["inference"] == "slide, TTA" and len(confusions(report)) == 6
+
+
+def test_int8_quantises_a_shared_transformer_and_fuses_its_attention(data, tmp_path):
+    path = train(
+        write_config(tmp_path / "config.py", data, SENSORS[:1], **SHARED | dict(health=None)),
+        tmp_path,
+    )
+    ecolaf("export", path, "--out", "low.onnx", "--int8", f"rgb={data / 'rgb'}")
+    assert all(
+        name in Path("low.onnx").read_bytes() for name in (b"MatMulInteger", b"MultiHeadAttention")
+    )
+    ours, theirs = (
+        own(data / "rgb/test0.png") for own in (OnnxInferencer("low.onnx"), SensorInferencer(path))
+    )
+    np.testing.assert_allclose(ours["probabilities"], theirs["probabilities"], atol=0.05)
 
 
 def test_onnx_agrees_with_a_shared_backbone_and_adapters(shared):

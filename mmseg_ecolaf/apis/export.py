@@ -101,7 +101,8 @@ def export_onnx(
         side = next(step["side"] for step in description.pipeline if "side" in step)
         shapes = ((2, side, side), (1, side, side))
     with atomic_path(out) as scratch:
-        onnx_ir.save(trace(model, shapes[0]), scratch, format="protobuf")
+        portable = plain or precision != "int8" or not hasattr(torch.onnx, "ops")
+        onnx_ir.save(trace(model, shapes[0], portable), scratch, format="protobuf")
         if precision == "int8":
             to_int8(scratch, [feed for _, feed in cases_of(model.modalities, frames[::2])])
         elif precision == "half":

@@ -19,7 +19,6 @@ from ..errors import InputError
 from ..models import Request
 from ..models.utils.folding import fold_batch_norm
 from ..visualization.seen import seen_frames
-from ..windows import MOST_PROBABILITIES
 from .checkpoint import load_model
 
 # A predicted sample, and thumbnails of its sensors if a panel is wanted.
@@ -107,12 +106,12 @@ class SensorInferencer(Predictor, BaseInferencer):
         return self._outcome(self.forward(batch, wanted)[0])
 
     def _request(self, image: Any, resized: bool, wanted: Wanted, logits: bool) -> Request:
-        huge = self.model.num_classes * image[0].numel() > MOST_PROBABILITIES and not logits
-        whole = (wanted.arrays or resized) and not huge
-        if self.explain and wanted.arrays and not huge:
+        unread = [] if logits else wanted.unread(self.model.num_classes * image[0].numel(), resized)
+        slides = self.model.test_cfg.get("mode") == "slide"
+        if self.explain and wanted.arrays and not (unread and slides):
             return Request("experts", logits=logits)
         explains = self.explain and (wanted.panel or wanted.arrays) and self.segments
-        return Request("panel" if explains else "maps", logits=logits, probabilities=whole)
+        return Request("panel" if explains else "maps", logits=logits, unread=unread)
 
     @torch.no_grad()
     def forward(

@@ -1,7 +1,8 @@
 """An exported model, from files to results."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from ..results import as_result
 from ..sensors import Modalities
 from ..sensors.modality import full_scale
 from ..visualization.tiles import thumbnail
-from ..windows import MOST_PROBABILITIES, Maps, Window, slide
+from ..windows import Maps, Window, slide
 from .predictor import Loaded, Outcome, Predictor, Wanted
 from .steps import Steps
 
@@ -56,13 +57,12 @@ def feed_of(modalities: Modalities, image: np.ndarray, missing: Any) -> dict[str
     return feed
 
 
-def _with_labels(maps: Maps) -> Maps:
-    return {"labels": maps["probabilities"].argmax(1)[:, None].astype(np.uint8), **maps}
-
-
-def _without_probabilities(maps: Maps) -> Maps:
-    maps = _with_labels(maps)
-    return {"uncertainty": 1 - maps.pop("probabilities").max(1, keepdims=True), **maps}
+def _finished(maps: Maps, unread: Collection[str]) -> Maps:
+    """The windows' means with their labels, less the ``unread`` maps."""
+    maps["labels"] = maps["probabilities"].argmax(1)[:, None].astype(np.uint8)
+    if "uncertainty" not in maps:
+        maps["uncertainty"] = 1 - maps["probabilities"].max(1, keepdims=True)
+    return {name: value for name, value in maps.items() if name not in unread}
 
 
 def _at_size(maps: Maps, shape: tuple[int, int]) -> Maps:
@@ -134,24 +134,24 @@ class OnnxInferencer(Predictor):
         maps = dict(zip(names, outputs, strict=True))
         return maps | {"labels": maps["labels"][:, None]}
 
-    def _slid(self, loaded: Loaded, arrays: bool) -> Maps:
+    def _slid(self, loaded: Loaded, wanted: Wanted) -> Maps:
         def compute(window: Window) -> Maps:
             maps = self._maps(loaded.image[:, slice(*window[0]), slice(*window[1])], loaded.missing)
             return {name: value for name, value in maps.items() if name != "labels"}
 
         values = len(self.classes) * loaded.image[0].size
-        whole = (arrays or loaded.shape != loaded.image.shape[1:]) and values <= MOST_PROBABILITIES
+        unread = wanted.unread(values, loaded.shape != loaded.image.shape[1:])
         return slide(
             compute,
             loaded.image.shape[1:],
             self.test_cfg,
             lambda like, shape: np.empty(shape, like.dtype),
-            _with_labels if whole else _without_probabilities,
+            partial(_finished, unread=unread),
         )
 
     def run(self, loaded: Loaded, wanted: Wanted) -> Outcome:
         if self.test_cfg.get("mode") == "slide":
-            batch = self._slid(loaded, wanted.arrays)
+            batch = self._slid(loaded, wanted)
         else:
             batch = self._maps(loaded.image, loaded.missing)
         maps = {name: values[0] for name, values in batch.items()}

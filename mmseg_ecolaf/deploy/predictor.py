@@ -11,6 +11,9 @@ from ..sensors import Modalities
 from ..sensors.staleness import StaleWatch
 from ..visualization.panel import panel
 
+# Above this many values, a result from windows has no probabilities: 1 GiB of them.
+MOST_PROBABILITIES = 2**28
+
 
 class Loaded(NamedTuple):
     """A sample that has been read and resized."""
@@ -35,6 +38,13 @@ class Wanted(NamedTuple):
 
     panel: bool = False
     arrays: bool = True
+
+    def unread(self, values: int, resized: bool) -> list[str]:
+        """The maps not to hold for a frame with so many ``values``: pixels times classes."""
+        names = [] if self.arrays else ["conflict", "ignorance"]
+        # Labels at another size come from the probabilities.
+        affordable = values <= MOST_PROBABILITIES and (self.arrays or resized)
+        return names if affordable else [*names, "probabilities"]
 
 
 class Predictor:

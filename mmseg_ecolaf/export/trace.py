@@ -2,18 +2,19 @@
 
 import copy
 import warnings
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from ..deploy.onnx import PRESENCE
 from ..errors import InputError
 from ..models.base import Request, SensorModel
 from ..models.utils.folding import fold_batch_norm
 from ..sensors import Frames, Modalities, Modality
+from .forms import CubicAsProducts, FusedAttention, replace_pools
 
 # Each input by its name: a sensor's raw values (N, C, H, W), and the presence (N, M).
 Feed = dict[str, Tensor]
@@ -29,41 +30,16 @@ def _filled(sensor: Modality, values: Tensor) -> Tensor:
     )
 
 
-class _AdaptivePool(nn.Module):
-    """``AdaptiveAvgPool2d`` as two matrix products, which ONNX can hold at any input size."""
-
-    def __init__(self, size: Any) -> None:
-        super().__init__()
-        self.size = (size, size) if isinstance(size, int) else size
-
-    @staticmethod
-    def _averages(cells: int, length: int, like: Tensor) -> Tensor:
-        # Pixel p lies in cell c if the spans [p, p + 1) and [c, c + 1) * length / cells overlap.
-        cell, pixel = torch.arange(cells)[:, None], torch.arange(length)
-        inside = ((pixel + 1) * cells > cell * length) & (pixel * cells < (cell + 1) * length)
-        return inside.to(like) / inside.sum(1, keepdim=True)
-
-    def forward(self, features: Tensor) -> Tensor:
-        rows, columns = (
-            self._averages(cells, length, features)
-            for cells, length in zip(self.size, features.shape[2:], strict=True)
-        )
-        return rows @ features @ columns.T
-
-
-def _replace_pools(model: nn.Module) -> None:
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.AdaptiveAvgPool2d) and child.output_size not in (1, (1, 1)):
-                setattr(parent, name, _AdaptivePool(child.output_size))
-
-
 class Graph(nn.Module):
-    """The model with its normalisation. A ``lazy`` one marks the work that can be skipped."""
+    """The model with its normalisation. With ``forms``, it is to be traced."""
 
-    def __init__(self, model: SensorModel, lazy: bool = False) -> None:
+    def __init__(self, model: SensorModel, forms: Sequence[Any] = ()) -> None:
         super().__init__()
-        self.model, self.request = model, Request("panel" if model.ANY_SIZE else "maps", lazy=lazy)
+        self.model, self.request = (
+            model,
+            Request("panel" if model.ANY_SIZE else "maps", lazy=bool(forms)),
+        )
+        self.forms = forms
 
     def run(self, feed: Feed) -> dict[str, Tensor]:
         return self([feed[name] for name in self.model.modalities.names], feed[PRESENCE])
@@ -78,7 +54,9 @@ class Graph(nn.Module):
             for i, s in enumerate(modalities)
         }
         frames = Frames(pixels, presence, dict.fromkeys(pixels, (True,)))
-        with _CubicAsProducts() if self.request.lazy else nullcontext():
+        with ExitStack() as stack:
+            for form in self.forms:
+                stack.enter_context(form())
             maps = self.model.maps(frames, self.request)
         return {"labels": maps["probabilities"].argmax(1), **maps}
 
@@ -97,29 +75,6 @@ def example(modalities: Modalities, shape: tuple[int, int, int]) -> Feed:
         scene += 0.1 * torch.randn(scene.shape, generator=generator)
         sensors[sensor.name] = raw_values(sensor, scene)
     return sensors | {PRESENCE: torch.ones(shape[0], len(modalities))}
-
-
-class _CubicAsProducts(TorchFunctionMode):
-    """Bicubic resizing as two matrix products, which ONNX Runtime runs far faster."""
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        options = kwargs or {}
-        if (
-            function is not nn.functional.interpolate
-            or options.get("mode") != "bicubic"
-            or not options["size"]
-        ):
-            return function(*args, **options)
-
-        def weights(old: int, new: int) -> Tensor:
-            """Resizing is linear, so its answers to single pixels are its weights."""
-            pixels = (torch.arange(old)[:, None] == torch.arange(old)).float()
-            return function(pixels[None, None], **{**options, "size": (new, old)})[0, 0]
-
-        rows, columns = map(weights, args[0].shape[2:], options["size"])
-        return rows @ (args[0] @ columns.T)
 
 
 def _of_weights(node: Any) -> bool | None:
@@ -148,14 +103,15 @@ def _simplify(model: Any) -> None:
         step(model)
 
 
-def trace(model: SensorModel, shape: tuple[int, int, int]) -> Any:
-    """The plain ONNX model, as ``onnx_ir`` holds it."""
+def trace(model: SensorModel, shape: tuple[int, int, int], portable: bool) -> Any:
+    """The ONNX model without branches. A ``portable`` one has only standard operators."""
     names, feed = model.modalities.names, example(model.modalities, shape)
     outputs = list(Graph(model).run(feed))
     if taken := {PRESENCE, *outputs} & set(names):
         raise InputError(f"The ONNX file needs the name {sorted(taken)}. Rename that sensor.")
-    graph = Graph(copy.deepcopy(model), lazy=True).eval()  # the checks run the layers as they were
-    _replace_pools(graph)
+    forms = [CubicAsProducts, *([] if portable else [FusedAttention])]
+    graph = Graph(copy.deepcopy(model), forms).eval()  # the checks run the layers as they were
+    replace_pools(graph)
     fold_batch_norm(graph)
     axes: dict[int, Any] = {0: "batch"}
     if graph.model.ANY_SIZE:

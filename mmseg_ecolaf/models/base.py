@@ -1,7 +1,7 @@
 """What every multi-sensor model shares, whether it segments or classifies."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -33,7 +33,7 @@ class Request:
         cache: Where the networks' answers are kept, if they may be needed again.
         other_frames: For failures such as ``frozen``, another sample's frame for each sample.
         logits: Add the host's ``seg_logits``.
-        probabilities: Without them, slide inference holds no full-size map of every class.
+        unread: The maps that slide inference need not hold, such as ``probabilities``.
         lazy: Run only the experts that are trusted. Export asks for it.
     """
 
@@ -41,7 +41,7 @@ class Request:
     cache: Cache = field(default_factory=Cache)
     other_frames: Mapping[Failure, Sequence[Tensor]] | None = None
     logits: bool = True
-    probabilities: bool = True
+    unread: Collection[str] = ()
     lazy: bool = False
 
 

@@ -1,6 +1,7 @@
 """The base class of every segmentor: whole and sliding inference, with several maps."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ from ...windows import slide
 from ..base import Request, Samples, SensorModel, check_finite
 from ..decode_heads.evidential import stack_labels
 from ..utils.audit import SAME_CONFIG
-from ..utils.maps import Maps, in_original_frame, store, upsample, without_probabilities
+from ..utils.maps import Maps, in_original_frame, store, upsample, without
 
 _OF_ECOLAF = ("check", "health", "fusion", "read_out", "calibrate", "expert_loss", "compiled")
 
@@ -119,7 +120,7 @@ class SensorSegmentor(SensorModel, BaseSegmentor):
             frames.size,
             self.test_cfg,
             Tensor.new_empty,
-            dict if request.probabilities else without_probabilities,
+            partial(without, unread=request.unread),
         )
 
     def predict_frames(self, frames: Frames, samples: Samples, request: Request) -> list[Any]:

@@ -1,6 +1,6 @@
 """Named per-pixel outputs, and the geometry that takes them back to the original frame."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,12 +55,13 @@ def top_class(values: Tensor, axis: int) -> Tensor:
     return (classes - is_top.mul_(countdown).amax(axis, keepdim=True)).long()
 
 
-def without_probabilities(maps: Maps) -> Maps:
-    """With ``labels`` in their place."""
-    probabilities = maps.pop("probabilities")
-    if "uncertainty" not in maps:
-        maps["uncertainty"] = 1 - probabilities.amax(1, keepdim=True)
-    return {"labels": top_class(probabilities, 1).byte(), **maps}
+def without(maps: Maps, unread: Collection[str]) -> Maps:
+    """Less the ``unread`` ones. Probabilities leave ``labels`` in their place."""
+    if "probabilities" in unread:
+        maps["labels"] = top_class(maps["probabilities"], 1).byte()
+        if "uncertainty" not in maps:
+            maps["uncertainty"] = 1 - maps["probabilities"].amax(1, keepdim=True)
+    return {name: value for name, value in maps.items() if name not in unread}
 
 
 def in_original_frame(maps: Maps, index: int, meta: Mapping[str, Any], align_corners: bool) -> Maps:
