@@ -18,6 +18,7 @@ from mmseg_ecolaf.models import Request
 from mmseg_ecolaf.models.robust.alignment import moved_back, peak
 from mmseg_ecolaf.models.robust.blame import blame
 from mmseg_ecolaf.models.robust.codes import evidence_by_shift
+from mmseg_ecolaf.models.robust.gates import GatedTrust
 from mmseg_ecolaf.models.robust.health import HealthGate, health_from
 from mmseg_ecolaf.sensors import Modality
 
@@ -196,3 +197,12 @@ def test_a_recording_has_each_sensors_offset_over_time(rig):
     ecolaf("predict", rig.checkpoint, "--input", *inputs, "--out", "out", "--pair-within", 0.1)
     rows = csv.DictReader(Path("out/health.csv").read_text().splitlines())
     assert [float(row["nir_dx"]) for row in rows] == pytest.approx([0, 0, 8], abs=1)
+
+
+@pytest.mark.parametrize(("cells", "trusted"), [(1, True), (4, False)])
+def test_a_gates_doubts_cost_trust_only_once_they_raise_an_alarm(cells, trusted):
+    logits = torch.full((1, 1, 4, 4), 9.0)
+    logits[0, 0, 0, :cells] = -9
+    trust = GatedTrust(torch.ones(1, 1), ("rgb",), dict(rgb=logits), {}, compared=True)
+    weights, health = trust.maps(dict(rgb=(4, 4)), lambda planes: planes)
+    assert health[0, 0, 0, 0] < 0.01 and bool((weights == 1).all()) == trusted

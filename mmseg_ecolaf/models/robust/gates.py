@@ -17,7 +17,7 @@ from ..utils.cache import Cache
 from ..utils.maps import upsample
 from .agreement import Agreement, Verdict
 from .check import Check, Grids, Trust
-from .health import LEAST_HEALTH, HealthGate, health_from, trust_from
+from .health import LEAST_HEALTH, HealthGate, health_from, overlooked, trust_from
 from .repair import Repairer
 
 
@@ -45,12 +45,11 @@ class GatedTrust(Trust):
         if self.verdict is not None:
             own = [list(self.logits).index(name) for name in grids]
             cleared = 1 - align(self.verdict.blame[:, own]) * (1 - LEAST_HEALTH)
-        health = health * cleared
-        trust = trust_from(health)
+        trust = trust_from((overlooked(health) if self.compared else health) * cleared)
         if self.recovered:
             recovered = torch.cat([self.recovered[name] for name in grids], dim=1)
             trust = trust.maximum(present * cleared * recovered)
-        return trust, health
+        return trust, health * cleared
 
     def findings(self) -> dict[str, Tensor]:
         if not self.compared:
@@ -105,6 +104,11 @@ class GateCheck(Check):
         )
         self.agreement = Agreement(self.modalities) if agreement and len(modalities) > 1 else None
 
+    @property
+    def compares(self) -> bool:
+        """Whether the agreement is fitted. Checkpoints without one predict as they always did."""
+        return self.agreement is not None and self.agreement.shrink > 0
+
     def _inspect(
         self, pixels: Mapping[str, Tensor], absent: Tensor | None = None
     ) -> dict[str, tuple[Any, ...]]:
@@ -112,6 +116,7 @@ class GateCheck(Check):
         found = {}
         for index, (name, frames) in enumerate(pixels.items()):
             health = health_from(logits := self.gates[name](frames))
+            health = overlooked(health) if self.compares else health
             if absent is not None:  # there is nothing to repair
                 health = health.maximum(absent[:, index, None, None, None])
             repair = self.repairers[name](frames, health) if self.repairers else (frames, None)
@@ -127,7 +132,7 @@ class GateCheck(Check):
         trust = GatedTrust(
             frames.presence, tuple(frames.pixels), logits, recovered if self.repairers else {}
         )
-        if self.agreement is not None and self.agreement.shrink:
+        if self.agreement is not None and self.compares:
             trust = replace(trust, compared=True)
             if len(found) > 1:
                 health = torch.cat([health_from(x).mean((2, 3)) for x in logits.values()], dim=1)

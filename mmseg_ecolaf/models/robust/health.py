@@ -5,6 +5,8 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d
 
+from ...results import ALARM
+
 # Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
 LEAST_HEALTH = 1e-3
 CELL = 8
@@ -22,6 +24,15 @@ def health_from(logits: Tensor) -> Tensor:
     Even a slight discount caps an expert's evidence, and costs accuracy on healthy frames.
     """
     return (2 * logits.sigmoid()).clamp(LEAST_HEALTH, 1.0)
+
+
+def overlooked(health: Tensor) -> Tensor:
+    """Full health for each frame that raises no alarm.
+
+    A dark screen or a bright window looks like a hole, and an expert reads it better than the
+    others do without it.
+    """
+    return health.masked_fill(health.mean((2, 3), keepdim=True) > ALARM, 1)
 
 
 def trust_from(health: Tensor) -> Tensor:
