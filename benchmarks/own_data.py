@@ -25,12 +25,6 @@ RUNS = {
     "nyuv2_depth_added": ("nyuv2", [RGB, DEPTH, "--from", "work_dirs/nyuv2_rgb/model.pth"], "b"),
     "fifty_regrouped": ("nyuv2", REGROUPED, "a"),
     "fifty_regrouped_tuned": ("nyuv2", [*REGROUPED, "--from", "work_dirs/nyuv2/model.pth"], "a"),
-    "fifty_mfnet": ("mfnet", [*THERMAL, "--lists", "fifty_mfnet"], "a"),
-    "fifty_mfnet_tuned": (
-        "mfnet",
-        [*THERMAL, "--lists", "fifty_mfnet", "--from", "work_dirs/nyuv2/model.pth"],
-        "a",
-    ),
 }
 
 

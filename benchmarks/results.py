@@ -45,7 +45,7 @@ def jobs(name, data, out, threads):
     environment = dict(ECOLAF_DATA_ROOT=str(data.resolve() / dataset), OMP_NUM_THREADS=threads)
     run = partial(train_and_test, environment=environment)
     sweep = f"default_hooks.robustness.failures=[{','.join(['zeroed', 'removed', *failures])}]"
-    for seed in range(SEEDS):
+    for seed in range(1 if name == "mfnet" else SEEDS):
         options = [*SHARED, f"randomness.seed={seed}", sweep]
         yield f"{name}/seed_{seed}", partial(run, config, folder / f"seed_{seed}", options)
     yield f"{name}/baselines", partial(train_baselines, config, folder, SHARED, environment)
