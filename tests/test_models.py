@@ -393,3 +393,23 @@ def test_the_cpus_shortcuts_give_pytorchs_values(align_corners):
     )
     assert_close(upsample(values, (31, 77), align_corners), expected)
     assert torch.equal(top_class(values, 1), values.argmax(1, keepdim=True))  # with many ties
+
+
+def test_the_settings_for_cuda_graphs_trace_and_give_the_plain_results(monkeypatch):
+    """The graphs themselves need a GPU. This stops before the compiler's back end."""
+    compile_, modes = torch.compile, set()
+
+    def traced_only(function, mode=None):
+        modes.add(mode)
+        return compile_(function, backend="eager")
+
+    monkeypatch.setattr(torch, "compile", traced_only)
+    inputs, samples = random_batch(channels=4)
+    found = []
+    for compiled in (False, "graphs"):
+        model = build_model(SENSORS[:2], compiled=compiled)
+        loss = model(inputs, samples, mode="loss")
+        with torch.no_grad():
+            found.append((loss, model.eval()(inputs)))
+    assert modes == {"reduce-overhead"}
+    assert_close(*found, atol=1e-5, rtol=1e-4)

@@ -32,7 +32,8 @@ def _is_plain_cpu(tensor: Tensor) -> bool:
 
 def upsample(tensor: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
     # In a traced graph, two sizes that are equal for the example may differ for another frame.
-    if all(statically_known_true(a == b) for a, b in zip(tensor.shape[2:], size, strict=True)):
+    known = statically_known_true if torch.compiler.is_compiling() else bool
+    if all(known(a == b) for a, b in zip(tensor.shape[2:], size, strict=True)):
         return tensor
     if not tensor.is_floating_point():
         return interpolate(tensor.float(), tuple(size), mode="nearest-exact").to(tensor.dtype)
