@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import cycle, product
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -19,8 +18,8 @@ from .trace import Feed, Graph, example, raw_values
 
 LEAST_AGREEMENT = 0.999
 # What lower precision may cost: in points of accuracy, as the model's own probabilities expect it;
-# and in a sensor's mean health.
-MOST_LOST, _HEALTH_ERROR = 0.5, 0.02
+# in their mean over the classes, so that a rare one cannot vanish; and in a sensor's mean health.
+MOST_LOST, _MOST_LOST_BY_CLASS, _HEALTH_ERROR = 0.5, 2, 0.02
 _FAILURES = ("black", "zeroed", "noise")
 
 
@@ -87,24 +86,31 @@ def cases_of(modalities: Modalities, frames: Sequence[Frames]) -> list[tuple[str
 
 def check_rounded(model: SensorModel, path: Path, cases: Sequence[tuple[str, Feed]]) -> Comparison:
     """On the user's frames. It refuses a file that loses accuracy, or judges health otherwise."""
-    found: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    # For each kind of case, by the model's own label: the pixels, those that agree, and the loss.
+    sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(3, model.num_classes).double())
     outputs = _both(model, path, [feed for _, feed in cases])
     for (kind, _), (theirs, ours) in zip(cases, outputs, strict=True):
-        shortfall = _shortfall(theirs, ours)
-        wrong_health = (
-            "health" in ours and (theirs["health"] - ours["health"]).abs().mean() > _HEALTH_ERROR
-        )
-        if wrong_health or not theirs["probabilities"].isfinite().all():
-            shortfall = shortfall + 1
-        found[kind].append(
-            ((shortfall < 1e-6).float().mean().item(), 100 * shortfall.mean().item())
-        )
-    means = {kind: Comparison(*map(fmean, zip(*own, strict=True))) for kind, own in found.items()}
-    kind, worst = max(means.items(), key=lambda pair: pair[1].lost)
-    if worst.lost > MOST_LOST:
-        raise InputError(
-            f"At this precision the model would lose {worst.lost:.2f} points of "
-            f"accuracy on {kind}, "
-            f"where {MOST_LOST} is allowed, so nothing was written. Export it at a higher one."
-        )
-    return Comparison(min(own.agreement for own in means.values()), worst.lost)
+        error = (theirs["health"] - ours["health"]).abs().mean() if "health" in ours else 0
+        if not (error <= _HEALTH_ERROR and theirs["probabilities"].isfinite().all()):
+            raise _refusal(f"overflow, or misjudge the sensors' health, on {kind}")
+        lost = _shortfall(theirs, ours).flatten().double()
+        counts = torch.stack([torch.ones_like(lost), (lost < 1e-6).double(), 100 * lost])
+        sums[kind].index_add_(1, ours["labels"].flatten(), counts)
+    found = []
+    for kind, own in sums.items():
+        found.append(Comparison(*(own[1:].sum(1) / own[0].sum()).tolist()))
+        by_class = float((own[2] / own[0]).nanmean())
+        if found[-1].lost > MOST_LOST or by_class > _MOST_LOST_BY_CLASS:
+            raise _refusal(
+                f"lose {found[-1].lost:.2f} points of accuracy on {kind}, and "
+                f"{by_class:.2f} in the "
+                f"mean over classes, where {MOST_LOST} and {_MOST_LOST_BY_CLASS} are allowed"
+            )
+    return Comparison(min(own.agreement for own in found), max(own.lost for own in found))
+
+
+def _refusal(fault: str) -> InputError:
+    return InputError(
+        f"At this precision the model would {fault}, so nothing was written. Export it at "
+        "a higher one."
+    )
