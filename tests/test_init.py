@@ -20,6 +20,9 @@ from mmseg.registry import DATASETS
 from helpers import SMALL_VIT, build_dataset, ecolaf, read_report, real_data, refusal, save
 
 SMALL = ["--cfg-options", *SMALL_VIT, "model.from_scratch=True"]
+SHORT_FITS = """
+custom_hooks = [dict(type="AgreementHook", steps=20), dict(type="CalibrationHook", steps=4)]
+"""
 PLAIN = ("init", "data", "--sensors", "grey=images/*.png", "--labels", "masks/*.png")
 
 
@@ -82,11 +85,7 @@ def test_mri_in_nested_folders_trains_tests_and_predicts_with_no_edit(capsys):
     flair = np.array([tifffile.imread(f"data/{stem}.tif")[..., 1] for stem in splits()["train"]])
     assert config.modalities[1]["mean"] == pytest.approx([flair.mean() / 255], rel=1e-3)
 
-    Path("mine.py").write_text(
-        Path("mine.py").read_text()
-        + "custom_hooks = [dict(type='AgreementHook', steps=20),"
-        + "dict(type='CalibrationHook', steps=4)]"
-    )
+    Path("mine.py").write_text(Path("mine.py").read_text() + SHORT_FITS)
     capsys.readouterr()
     ecolaf("train", "mine.py", *SMALL)
     printed = capsys.readouterr().out
@@ -106,6 +105,9 @@ def test_mri_in_nested_folders_trains_tests_and_predicts_with_no_edit(capsys):
     )
     more = load_config("more.py")
     assert more.model.freeze_experts == ["t1", "flair"] and splits("more") == splits()
+    Path("more.py").write_text(Path("more.py").read_text() + SHORT_FITS)
+    ecolaf("train", "more.py", *SMALL, "train_cfg.max_epochs=1")
+    assert "reused the networks of t1, flair; started afresh for t2" in capsys.readouterr().out
 
 
 def test_aerial_tiles_with_colour_masks_get_crops_windows_and_their_own_palette():

@@ -21,6 +21,7 @@ from ...models.base import unwrap
 from ...models.segmentors.ecolaf import ECoLaF
 from ...models.utils.audit import ADDABLE, SAME_CONFIG
 from ...models.utils.weights import has_pretrained
+from ...sensors.modality import Modalities
 from ...sensors.units import parse_units
 from ..description import as_data, description_of
 from ..leaks import check_leaks
@@ -58,6 +59,17 @@ def _check_behaviour(
         theirs["model.fusion.type"], ours["model.fusion.type"] = before, now
     for own in (theirs, ours) if before == "CompanyFusion" else ():
         own.setdefault("model.fusion.discount", "unset")
+    # An input size may be given for each sensor, and only those of both models must agree.
+    sensors = [
+        Modalities(own["modalities"]).names for own in (stored, config.get("module", config))
+    ]
+    for own in (theirs, ours):
+        sizes = own.pop("model.experts.input_size", 1.0)
+        for sensor in set(sensors[0]) & set(sensors[1]):
+            size = sizes.get(sensor, 1.0) if isinstance(sizes, Mapping) else sizes
+            own[f"model.experts.input_size.{sensor}"] = (
+                list(size) if isinstance(size, tuple) else size
+            )
     for path in {**theirs, **ours}:
         default = _BEHAVIOUR.get(path.rpartition(".")[2])
         before, now = theirs.get(path, default), ours.get(path, default)
