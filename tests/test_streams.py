@@ -110,6 +110,12 @@ def test_a_lossless_video_keeps_every_bit():
         assert not video.problem
 
 
+def test_a_cameras_raw_stream_is_timed_by_its_rate():
+    raw = write_video("a.h264", [scene(t, 3) for t in range(4)], codec="libx264")
+    times = [time for time, _ in Video(raw.rename("a.mp4"))]
+    assert times == pytest.approx([0, 0.04, 0.08, 0.12])
+
+
 def test_videos_give_labels_an_overlay_and_each_sensors_state(robust, capsys):
     write_video("rgb.mp4", [scene(min(t, 4), 3) for t in range(12)], codec="libx264")
     write_video("depth.mkv", [scene(t, 1) for t in range(10)])

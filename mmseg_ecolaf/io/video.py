@@ -46,8 +46,10 @@ class Video:
                             f"{self.path} carries a rotation, so the other sensors may line up "
                             "with either orientation. Encode it again, with the rotation applied."
                         )
-                    start = frame.time if start is None else start
-                    time, self.count = frame.time - start, self.count + 1
+                    # A raw stream, such as a camera's .h264, has no times.
+                    stamp = self.count / (self.rate or 1) if frame.time is None else frame.time
+                    start = stamp if start is None else start
+                    time, self.count = stamp - start, self.count + 1
                     deep = frame.format.components[0].bits > 8
                     grey = len(frame.format.components) == 1 and not frame.format.has_palette
                     form = [["rgb24", "rgb48le"], ["gray", "gray16le"]][grey][deep]
