@@ -392,6 +392,8 @@ def test_the_cpus_shortcuts_give_pytorchs_values(align_corners):
         values, (31, 77), mode="bilinear", align_corners=align_corners
     )
     assert_close(upsample(values, (31, 77), align_corners), expected)
+    smaller = torch.nn.functional.interpolate(expected, (9, 65), mode="bilinear")
+    assert_close(upsample(expected, (9, 65)), smaller, atol=1e-4, rtol=0)
     assert torch.equal(top_class(values, 1), values.argmax(1, keepdim=True))  # with many ties
 
 

@@ -23,6 +23,10 @@ _HEALTH_STRIDE = 4  # health varies slowly, so a sixteenth of the pixels is plen
 _SIGNALS = ("ignorance", "uncertainty", "conflict")
 
 
+def _mean_plane(planes: Tensor) -> Tensor:
+    return planes[0] if len(planes) == 1 else planes.mean(0)
+
+
 class Scorer:
     """Sums a segmentor's samples by scenario, by failure and by condition.
 
@@ -44,7 +48,7 @@ class Scorer:
             maps["probabilities"].reshape(self.model.num_classes, -1),
             self.model.labels_of(sample).flatten(),
             self.model.labels_of(sample, true=True).flatten(),
-            {name: maps[name].mean(0).flatten() for name in _SIGNALS if name in maps},
+            {name: _mean_plane(maps[name]).flatten() for name in _SIGNALS if name in maps},
         )
 
     def add(self, scenario: Scenario, samples: Sequence[BaseDataElement], plain: bool) -> None:

@@ -1,9 +1,9 @@
 """Named per-pixel outputs, and the geometry that takes them back to the original frame."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from typing import Any
 
+import cv2
 import torch
 from mmengine.structures import BaseDataElement, PixelData
 from torch import Tensor
@@ -27,7 +27,10 @@ _WIDE = 64
 
 
 def _is_plain_cpu(tensor: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and tensor.is_cpu and not tensor.requires_grad
+    """Whether its values may pass through NumPy, unseen by autograd and by any tracer."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or type(tensor) is not Tensor:
+        return False
+    return tensor.is_cpu and tensor.dtype == torch.float32 and not tensor.requires_grad
 
 
 def upsample(tensor: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
@@ -37,13 +40,13 @@ def upsample(tensor: Tensor, size: Sequence[int], align_corners: bool = False) -
         return tensor
     if not tensor.is_floating_point():
         return interpolate(tensor.float(), tuple(size), mode="nearest-exact").to(tensor.dtype)
-    bilinear = partial(interpolate, mode="bilinear", align_corners=align_corners)
-    if not (_is_plain_cpu(tensor) and tensor.is_contiguous() and size[1] >= _WIDE):
-        return bilinear(tensor, tuple(size))
-    # Twice as fast: first along the rows, and then down with each row as one pixel's channels.
-    rows = bilinear(tensor, (tensor.shape[2], size[1])).flatten(0, 1)[:, :, None]
-    down = bilinear(rows.permute(0, 3, 1, 2), (size[0], 1)).permute(0, 2, 3, 1)
-    return down.reshape(*tensor.shape[:2], *size)
+    if align_corners or not (_is_plain_cpu(tensor) and tensor.is_contiguous() and size[1] >= _WIDE):
+        return interpolate(tensor, tuple(size), mode="bilinear", align_corners=align_corners)
+    # OpenCV gives the same values several times as fast.
+    resized = tensor.new_empty(*tensor.shape[:2], *size)
+    for plane, out in zip(*(x.flatten(0, 1).numpy() for x in (tensor, resized)), strict=True):
+        cv2.resize(plane, out.shape[::-1], out)
+    return resized
 
 
 def top_class(values: Tensor, axis: int) -> Tensor:
@@ -52,7 +55,9 @@ def top_class(values: Tensor, axis: int) -> Tensor:
     if not _is_plain_cpu(values) or classes > 255:
         return values.max(axis, keepdim=True).indices
     countdown = torch.arange(classes, 0, -1).byte().view(-1, *[1] * (values.ndim - axis - 1))
-    is_top = (values == values.amax(axis, keepdim=True)).view(torch.uint8)
+    # NumPy compares with vector instructions, and PyTorch does not.
+    is_top = torch.from_numpy(values.numpy() == values.amax(axis, keepdim=True).numpy())
+    is_top = is_top.view(torch.uint8)
     return (classes - is_top.mul_(countdown).amax(axis, keepdim=True)).long()
 
 
