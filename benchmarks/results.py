@@ -19,7 +19,7 @@ from mmseg_ecolaf.report.tables import fullest
 from tables import over_seeds, print_header, print_row, print_table
 
 SEEDS = 2
-TRAINED_ON = ["holes", "lost_packets", "frozen", "misaligned"]
+TRAINED_ON = ["holes", "lost_packets", "covered", "frozen", "misaligned"]
 KEPT_OUT = ["rotated", "zoomed", "lagging", "torn", "fixed_pattern", "salt_pepper", "blur", "rmm"]
 # Each recipe's config and dataset, and the failures that it is also tested under.
 RECIPES = {

@@ -19,7 +19,7 @@ from mmseg_ecolaf.models.robust.alignment import moved_back, peak
 from mmseg_ecolaf.models.robust.blame import blame
 from mmseg_ecolaf.models.robust.codes import evidence_by_shift
 from mmseg_ecolaf.models.robust.gates import GatedTrust
-from mmseg_ecolaf.models.robust.health import HealthGate, health_from
+from mmseg_ecolaf.models.robust.health import HealthGate, SensorGate, health_from
 from mmseg_ecolaf.sensors import Modality
 
 from helpers import SENSORS, altered, confusions, ecolaf, save, score, train, write_config
@@ -48,9 +48,9 @@ def test_evidence_by_shift_is_a_cross_correlation():
     np.testing.assert_allclose(evidence_by_shift(first, second, 2)[0], sums / overlaps, atol=1e-5)
 
 
-def test_the_peak_of_a_parabola_is_found_between_its_cells():
+def test_a_sharp_peak_is_found_between_its_cells():
     rows, columns = torch.meshgrid(*[torch.arange(-4.0, 5)] * 2, indexing="ij")
-    found, _ = peak(-((rows - 1.3) ** 2) - 2 * (columns + 2.4) ** 2)
+    found, _ = peak(-(rows - 1.3).abs() - 2 * (columns + 2.4).abs())
     assert_close(found, torch.tensor([1.3, -2.4]))
 
 
@@ -105,6 +105,14 @@ def test_the_shifted_one_of_three_is_moved_back_and_reported(rig, name):
     assert all(level > 0.9 for other, level in healths(result).items() if other != name)
 
 
+def test_the_black_strip_of_a_shift_leaves_with_it(rig):
+    sample = frames(rig)
+    sample["nir"] = shifted(sample["nir"], 0, 10)
+    sample["nir"][:, :10] = 0
+    nir = SensorInferencer(rig.checkpoint)(sample)["sensors"]["nir"]
+    assert nir["offset"] == pytest.approx((0, 10), abs=1) and nir["reliability"].min() == 1
+
+
 def test_of_two_sensors_the_first_defines_the_frame_and_offsets_are_in_the_inputs_pixels(rig):
     resize = dict(type="Resize", scale=(96, 72))
     resizing = altered(rig.checkpoint, lambda c: c["meta"]["ecolaf"]["pipeline"].insert(1, resize))
@@ -145,7 +153,8 @@ def test_a_sensor_without_edges_contradicts_nobody(rig):
 @pytest.mark.parametrize(("still", "trusted"), [(0.05, True), (0, False)])
 def test_a_gate_passes_blank_frames_only_if_the_healthy_sensor_gives_some(still, trusted):
     torch.manual_seed(0)
-    gate, corrupt, sensor = HealthGate(1), Corrupter(), Modality("event", 1)
+    sensor = Modality("event", 1)
+    gate, corrupt = SensorGate(sensor), Corrupter()
     optimizer = torch.optim.Adam(gate.parameters(), 5e-3)
     for _ in range(250):
         sparse = (torch.rand(8, 1, 32, 32) < 0.05) * (torch.rand(8, 1, 1, 1) >= still).float()
@@ -156,18 +165,42 @@ def test_a_gate_passes_blank_frames_only_if_the_healthy_sensor_gives_some(still,
     assert (health_from(gate(torch.zeros(1, 1, 32, 32))).mean() > 0.9) == trusted
 
 
-def test_a_version_2_checkpoint_scores_as_without_agreement_until_it_is_fitted(rig, tmp_path):
-    def as_released(stored):
-        stored["meta"]["ecolaf"].pop("labels")
-        stored["meta"]["ecolaf"]["version"] = 2
-        stored["state_dict"] = {
-            k: v for k, v in stored["state_dict"].items() if "agreement" not in k
-        }
+def test_a_gate_tells_a_hole_and_a_covered_lens_from_a_dark_patch():
+    torch.manual_seed(0)
+    sensor = Modality("grey", 1, mean=0.5, std=0.25)
+    gate, corrupt = SensorGate(sensor), Corrupter()
+    optimizer = torch.optim.Adam(gate.parameters(), 5e-3)
 
-    old, sweep = altered(rig.checkpoint, as_released), "default_hooks.robustness.failures=frozen"
-    without = score(
-        rig.config, rig.checkpoint, tmp_path / "a", sweep, "model.health.agreement=False"
-    )
+    def with_patch(level):
+        scenes = torch.rand(8, 1, 1, 1) + 0.1 * torch.randn(8, 1, 32, 32)
+        scenes[..., :16] = (level - 0.5) / 0.25
+        return scenes
+
+    for _ in range(400):
+        optimizer.zero_grad()
+        gate.loss(*corrupt(sensor, with_patch(1 / 255)), torch.ones(8, 1, 32, 32)).backward()
+        optimizer.step()
+    dark, hole = (health_from(gate(with_patch(level)))[..., 0].mean() for level in (1 / 255, 0))
+    capped = (torch.randint(1, 4, (8, 1, 32, 32)) / 255 - 0.5) / 0.25
+    assert dark > 0.9 and hole < 0.3 and health_from(gate(capped)).mean() < 0.3
+
+
+def as_version_2(stored):
+    stored["meta"]["ecolaf"].pop("labels")
+    stored["meta"]["ecolaf"]["version"] = 2
+    weights = stored["state_dict"].items()
+    stored["state_dict"] = {k: v for k, v in weights if not ("agreement" in k or "sinking" in k)}
+
+
+def test_the_gate_of_a_version_2_checkpoint_reads_black_as_it_is(rig):
+    gate = SensorInferencer(altered(rig.checkpoint, as_version_2)).model.check.gates["depth"]
+    black = torch.full((1, 1, 16, 16), -2.0)
+    assert torch.equal(gate(black), HealthGate.forward(gate, black))
+
+
+def test_a_version_2_checkpoint_scores_as_without_agreement_until_it_is_fitted(rig, tmp_path):
+    old, sweep = altered(rig.checkpoint, as_version_2), "default_hooks.robustness.failures=frozen"
+    without = score(rig.config, old, tmp_path / "a", sweep, "model.health.agreement=False")
     assert confusions(score(rig.config, old, tmp_path / "b", sweep)) == confusions(without)
     options = [f"load_from={old}", "model.freeze_experts=True", "train_cfg.max_epochs=1"]
     fitted = train(rig.config, tmp_path / "c", *options, "optim_wrapper.optimizer.lr=1e-4")
@@ -206,3 +239,15 @@ def test_a_gates_doubts_cost_trust_only_once_they_raise_an_alarm(cells, trusted)
     trust = GatedTrust(torch.ones(1, 1), ("rgb",), dict(rgb=logits), {}, compared=True)
     weights, health = trust.maps(dict(rgb=(4, 4)), lambda planes: planes)
     assert health[0, 0, 0, 0] < 0.01 and bool((weights == 1).all()) == trusted
+
+
+@pytest.mark.parametrize(
+    ("depth_logit", "compared", "expected"),
+    [(9.0, True, 0.45 * 0.5**4), (-9.0, True, 0.45), (9.0, False, 0.45)],
+)
+def test_a_middling_repair_counts_little_beside_a_healthy_sensor(depth_logit, compared, expected):
+    logits = dict(rgb=torch.full((1, 1, 2, 2), -9.0), depth=torch.full((1, 1, 2, 2), depth_logit))
+    recovered = dict(rgb=torch.full((1, 1, 1, 1), 0.45), depth=torch.zeros(1, 1, 1, 1))
+    trust = GatedTrust(torch.ones(1, 2), tuple(logits), logits, recovered, compared)
+    weights, _ = trust.maps(dict.fromkeys(logits, (2, 2)), lambda planes: planes)
+    assert weights[0, 0].mean().item() == pytest.approx(expected)

@@ -95,16 +95,12 @@ def test_only_the_needed_experts_and_repairers_run(rig, exported):
     whole, repairs = convolutions()
     assert repairs == 0 and convolutions(nir=None) == (whole - expert, 0)
     dead = convolutions(nir=0 * sample(rig)["nir"])
-    noisy = convolutions(
-        nir=(
-            sample(rig)["nir"] // 2 + np.random.default_rng(0).integers(128, size=(72, 96))
-        ).astype("u1")
-    )
+    pierced = convolutions(nir=sample(rig)["nir"] * (np.arange(96) > 16))
     assert (
         inferencer(sample(rig) | dict(nir=0 * sample(rig)["nir"]))["sensors"]["nir"]["predictions"]
         == 255
     ).all()
-    assert noisy[1] == 2 and dead[0] == noisy[0] - expert
+    assert pierced[1] == 2 and dead[0] == pierced[0] - expert
 
 
 WITHOUT_HOST = """

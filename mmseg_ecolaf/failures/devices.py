@@ -18,8 +18,7 @@ def _pierced(frame: Tensor, severity: float, context: FailureContext, across: in
     field = context.normal(frame.new_empty(1, 1, *cells))
     field = interpolate(field, frame.shape[1:], mode="bicubic")[0]
     lost = field <= field.flatten().kthvalue(max(1, round(severity * field.numel()))).values
-    # Where a sensor declares its holes, they were filled with the mean as it was read.
-    return frame.where(~lost, 0 if context.sensor.nodata is not None else context.level(frame, 0.0))
+    return frame.where(~lost, frame.new_tensor(context.sensor.empty).view(-1, 1, 1))
 
 
 @register_failure("holes", severity=0.3, patchy=True)
@@ -70,6 +69,13 @@ def lost_packets(frame: Tensor, severity: float, context: FailureContext) -> Ten
     return frame.where(
         ~torch.isin(packet, packet.new_tensor(lost))[:, None], context.level(frame, 0.0)
     )
+
+
+@register_failure("covered", severity=0.01, highest=0.1)
+def covered(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    # In the dark, a sensor still reads a small offset and its own noise.
+    dark = context.random.uniform(0, 3) + context.random.random() * context.normal(frame)
+    return context.level(frame, 0.0).lerp(context.level(frame, 1.0), severity * dark.clamp_min(0))
 
 
 @register_failure("fixed_pattern", severity=0.5, highest=10)

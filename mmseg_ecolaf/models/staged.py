@@ -177,7 +177,8 @@ class StagedModel(SensorModel):
         """What the weights were trained without is added as zeros, so they predict the same."""
         super().upgrade(state_dict, prefix)
         for key, own in self.check.state_dict().items():
-            if key.startswith("agreement."):
+            of_a_gate = f"{prefix}check.{key.removesuffix('sinking')}overall.weight" in state_dict
+            if key.startswith("agreement.") or of_a_gate:
                 state_dict.setdefault(f"{prefix}check.{key}", torch.zeros_like(own))
         fusion = f"{prefix}fusion."
         if not isinstance(self.fusion, CompanyFusion) or f"{fusion}began_plain" in state_dict:

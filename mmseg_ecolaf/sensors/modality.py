@@ -114,6 +114,12 @@ class Modality:
         """What each channel's holes are filled with: its mean, before scaling."""
         return [mean * (self.scale or 1) for mean in self.mean]
 
+    @property
+    def empty(self) -> list[float]:
+        """What a pixel without a measurement is after normalisation: a filled hole, or black."""
+        pairs = zip(self.mean, self.std, strict=True)
+        return [-mean / std if self.nodata is None else 0.0 for mean, std in pairs]
+
     def scaled(self, values: Any) -> Any:
         """An array of stored values as float32, divided by the scale."""
         return values.astype("float32") / (self.scale or full_scale(values.dtype))

@@ -52,9 +52,9 @@ def evidence_maps(codes: list[Tensor]) -> Tensor:
     return upper + upper.transpose(1, 2)
 
 
-def surfaces_of(codes: list[Tensor]) -> Tensor:
+def surfaces_of(codes: list[Tensor], reach: int = REACH) -> Tensor:
     """``(N, M, M, S, S)``: the evidence for each shift of the second sensor against the first."""
-    upper = pairwise(codes, lambda first, second: evidence_by_shift(first, second, REACH))
+    upper = pairwise(codes, lambda first, second: evidence_by_shift(first, second, reach))
     return upper + upper.transpose(1, 2).flip(3, 4)
 
 
@@ -102,6 +102,9 @@ class Agreement(BaseModule):
         share = maps.shape[3] * maps.shape[4] / self.fitted[1]
         return maps.mean((3, 4)) * share.clamp_max(1).sqrt()
 
+    def _in_pixels(self, cells: Tensor) -> Tensor:
+        return (cells * STRIDE * self.shrink).round()
+
     def _shifts(self, codes: list[Tensor], heard: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
         """The shifts ``(N, M, 2)`` worth trying, and each pair's weight in judging the second."""
         surfaces = surfaces_of(codes)
@@ -109,7 +112,7 @@ class Agreement(BaseModule):
         weights = fixed[:, :, None] * (1 - fixed[:, None]) / fixed.sum(1)[:, None, None]
         cells, gain = peak((surfaces * weights[..., None, None]).sum(1))
         clear = (gain > (limits[2] * weights).sum(1)) & (cells.abs().amax(2) > _LEAST_SHIFT)
-        return (cells * STRIDE * self.shrink).round() * clear[..., None], weights
+        return self._in_pixels(cells) * clear[..., None], weights
 
     def _seen(self, offset: Tensor, like: Tensor) -> Tensor:
         cells = offset / (STRIDE * self.shrink)
@@ -135,7 +138,10 @@ class Agreement(BaseModule):
             moved = codes_of(undone, speaking * self._seen(tried, codes[0]))
             kept = ((self._overall(evidence_maps(moved)) - limits[0]) * weights).sum(1) > 0
             choices = zip(kept[..., None, None].split(1, dim=1), moved, codes, strict=True)
-            return tried * kept[..., None], evidence_maps([torch.where(*own) for own in choices])
+            maps = evidence_maps([torch.where(*own) for own in choices])
+            # A small shift is measured more exactly than a large one, so measure what is left.
+            rest = peak((surfaces_of(moved, 1) * weights[..., None, None]).sum(1))[0]
+            return (tried + self._in_pixels(rest)) * (kept & (tried != 0).any(2))[..., None], maps
 
         offset, maps = when(tried != 0, confirm, (tried, maps))
         return offset, maps

@@ -15,8 +15,8 @@ def peak(surfaces: Tensor) -> tuple[Tensor, Tensor]:
     cell = torch.cat([best // (side - 2), best % (side - 2)], dim=-1) + 1
     index, steps = cell[..., :1] * side + cell[..., 1:], cell.new_tensor([side, 1])
     top, before, after = (flat.gather(-1, at) for at in (index, index - steps, index + steps))
-    # The top of the parabola through three cells.
-    fraction = (after - before) / (2 * (2 * top - before - after)).clamp_min(1e-6)
+    # Edges match in a sharp peak, so it is where two lines of opposite slope meet.
+    fraction = (after - before) / (2 * (top - before.minimum(after))).clamp_min(1e-6)
     return cell - side // 2 + fraction.clamp(-0.5, 0.5), top[..., 0] - flat[..., side**2 // 2]
 
 
@@ -53,9 +53,14 @@ def moved_back(frames: Tensor, offset: Tensor) -> Tensor:
     return frames
 
 
+def whole_cells(offset: Tensor) -> Tensor:
+    """Rounded away from 0, so that it covers every cell that the shift has touched."""
+    return offset.sign() * offset.abs().ceil()
+
+
 def in_view(offset: Tensor, like: Tensor) -> Tensor:
     """``(N, 1, h, w)``: 0 where a sensor that was moved back by ``offset`` cells saw nothing."""
-    lost = offset.sign() * offset.abs().ceil()
+    lost = whole_cells(offset)
     rows, columns = (_sources(n, lost[:, axis]) for axis, n in enumerate(like.shape[2:]))
     inside = [(at >= 0) & (at < at.shape[1]) for at in (rows, columns)]
     return (inside[0][:, None, :, None] & inside[1][:, None, None]).float()

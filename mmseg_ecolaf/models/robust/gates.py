@@ -16,8 +16,9 @@ from ...sensors.modality import Modality
 from ..utils.cache import Cache
 from ..utils.maps import upsample
 from .agreement import Agreement, Verdict
+from .alignment import moved_back, whole_cells
 from .check import Check, Grids, Trust
-from .health import LEAST_HEALTH, HealthGate, health_from, overlooked, trust_from
+from .health import CELL, LEAST_HEALTH, SensorGate, health_from, overlooked, trust_from
 from .repair import Repairer
 
 
@@ -47,8 +48,9 @@ class GatedTrust(Trust):
             cleared = 1 - align(self.verdict.blame[:, own]) * (1 - LEAST_HEALTH)
         trust = trust_from((overlooked(health) if self.compared else health) * cleared)
         if self.recovered:
-            recovered = torch.cat([self.recovered[name] for name in grids], dim=1)
-            trust = trust.maximum(present * cleared * recovered)
+            mended = present * cleared * torch.cat([self.recovered[n] for n in grids], dim=1)
+            # Beside a healthy sensor, a middling repair misleads more than it adds.
+            trust = trust.maximum(trust_from(mended, trust) if self.compared else mended)
         return trust, health * cleared
 
     def findings(self) -> dict[str, Tensor]:
@@ -61,6 +63,12 @@ class GatedTrust(Trust):
             offsets = dict(zip(self.logits, self.verdict.offset.unbind(1), strict=True))
         offset = torch.cat([offsets.get(name, still) for name in self.sensors], dim=1)
         return {"disputed": disputed, "offset": offset[..., None, None]}
+
+
+def _in_line(logits: Mapping[str, Tensor], offset: Tensor) -> dict[str, Tensor]:
+    """Health moves back with its frame, and so loses the blank strip that the shift had left."""
+    pairs = zip(logits.items(), whole_cells(offset / CELL).unbind(1), strict=True)
+    return {name: moved_back(own, cells) for (name, own), cells in pairs}
 
 
 def _own_pixels(frames: Frames, name: str, samples: Sequence[Any]) -> Tensor:
@@ -97,7 +105,7 @@ class GateCheck(Check):
     ) -> None:
         super().__init__(modalities)
         self.corrupt, self.corrupt_all = Corrupter(failures), Corrupter(failures, prob=1)
-        self.gates = ModuleDict({s.name: HealthGate(s.channels, channels) for s in self.modalities})
+        self.gates = ModuleDict({s.name: SensorGate(s, channels) for s in self.modalities})
         repaired = self.modalities if repair_channels else ()
         self.repairers = ModuleDict(
             {s.name: Repairer(s.channels, repair_channels) for s in repaired}
@@ -138,7 +146,7 @@ class GateCheck(Check):
                 health = torch.cat([health_from(x).mean((2, 3)) for x in logits.values()], dim=1)
                 health = trust.of(list(found))[..., 0, 0] * health
                 repaired, verdict = self.agreement(repaired, health, cache)
-                trust = replace(trust, verdict=verdict)
+                trust = replace(trust, verdict=verdict, logits=_in_line(logits, verdict.offset))
         return frames.with_pixels(repaired), trust
 
     def freeze(self, names: Sequence[str]) -> None:

@@ -3,9 +3,10 @@
 import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d, max_pool2d
 
 from ...results import ALARM
+from ...sensors import Modality
 
 # Where every sensor has failed, Ω is near 1 but the labels still follow the experts.
 LEAST_HEALTH = 1e-3
@@ -16,6 +17,8 @@ _HEALTHY_ENOUGH, _STEEPNESS = 0.9, 4
 # A healthy event camera is blank in a still scene. Such frames must outweigh the blank ones that
 # training makes up, and at this weight they do if they are one in a hundred.
 _BLANK_EMPHASIS = 30
+# In deviations: how near to its empty value a pixel is empty, and how far a gate then lowers it.
+_EXACT, _SINKING = 1e-4, 16.0
 
 
 def health_from(logits: Tensor) -> Tensor:
@@ -35,13 +38,17 @@ def overlooked(health: Tensor) -> Tensor:
     return health.masked_fill(health.mean((2, 3), keepdim=True) > ALARM, 1)
 
 
-def trust_from(health: Tensor) -> Tensor:
+def trust_from(health: Tensor, rivals: Tensor | None = None) -> Tensor:
     """How far to believe each expert, given its sensor's health ``(N, M, h, w)``.
 
     An expert sees the whole frame, so a failed part also spoils its opinion of the rest.
+
+    Args:
+        rivals: The maps whose best one sets the standard, if not ``health`` itself.
     """
     share = health.mean((2, 3), keepdim=True)
-    enough = _HEALTHY_ENOUGH * share.amax(1, keepdim=True).clamp_min(LEAST_HEALTH)
+    standard = share if rivals is None else rivals.mean((2, 3), keepdim=True)
+    enough = _HEALTHY_ENOUGH * standard.amax(1, keepdim=True).clamp_min(LEAST_HEALTH)
     return health * (share / enough).clamp_max(1) ** _STEEPNESS
 
 
@@ -105,3 +112,27 @@ class HealthGate(BaseModule):
         blank = (frames == frames[..., :1, :1]).logical_or(counted == 0).flatten(1).all(1)
         emphasis = 1 + _BLANK_EMPHASIS * blank.view(-1, 1, 1, 1) * target
         return binary_cross_entropy_with_logits(logits, target, (weight > 0.99) * emphasis)
+
+
+class SensorGate(HealthGate):
+    """A gate that can tell an empty pixel from a dark one, such as a hole from a black screen.
+
+    Attributes:
+        sinking: How far it lowers empty pixels. It is 0 in a gate that was trained without that.
+    """
+
+    empty: Tensor
+    sinking: Tensor
+
+    def __init__(self, sensor: Modality, channels: int = 16) -> None:
+        super().__init__(sensor.channels, channels)
+        empty = torch.tensor(sensor.empty).view(-1, 1, 1)
+        self.register_buffer("empty", empty, persistent=False)
+        self.register_buffer("sinking", torch.tensor(_SINKING))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        # A lone pixel that was clipped to black is no hole, so its neighbours must be empty too.
+        empty = max_pool2d((frames - self.empty).abs().amax(1, keepdim=True), 3, 1, 1) < _EXACT
+        # A wholly black frame stays as it is, and so teaches the gate about nearly black ones.
+        holes = empty & (~empty).flatten(1).any(1).view(-1, 1, 1, 1)
+        return super().forward(frames - self.sinking * holes)
