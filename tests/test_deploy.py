@@ -162,9 +162,9 @@ def test_lower_precision_keeps_the_labels_and_the_gates(rig, lone, option, kind)
         sample(rig)["nir"],
     )
     assert (ours(frame)["predictions"] == theirs(frame)["predictions"]).mean() > 0.97
-    np.testing.assert_allclose(
-        *(own(0 * frame)["sensors"]["nir"]["health"] for own in (ours, theirs)), atol=1e-4
-    )
+    for failed in (0 * frame, frame * (np.arange(96) > 30)):
+        healths = (own(failed)["sensors"]["nir"]["health"] for own in (ours, theirs))
+        np.testing.assert_allclose(*healths, atol=2e-5)
 
 
 def test_a_file_that_loses_too_much_is_not_written(rig, lone, monkeypatch):

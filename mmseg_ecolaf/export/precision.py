@@ -82,9 +82,27 @@ def to_int8(path: Path, calibration: Sequence[Feed]) -> None:
         quantization.quantize_dynamic(path, path, ["MatMul"], nodes_to_exclude=others, **_WEIGHTS)
 
 
+def _skip_round_trips(graph: Any) -> None:
+    """The converter passes every value through half precision, even between float32 nodes."""
+
+    def casts(to: int) -> list[Any]:
+        wanted = onnx.helper.make_attribute("to", to)
+        return [node for node in graph.node if node.op_type == "Cast" and wanted in node.attribute]
+
+    narrowing = casts(onnx.TensorProto.FLOAT16)
+    sources = {node.output[0]: node.input[0] for node in narrowing}
+    for node in casts(onnx.TensorProto.FLOAT):
+        node.input[0] = sources.get(node.input[0], node.input[0])
+    unused = sources.keys() - {name for node in graph.node for name in node.input}
+    kept = [node for node in graph.node if unused.isdisjoint(node.output)]
+    graph.ClearField("node")
+    graph.node.extend(kept)
+
+
 def to_half(path: Path) -> None:
     model = onnx.load(path)
     others = _others(model, _of_experts(model))
     with _without_advice():
         half = convert_float_to_float16(model, keep_io_types=True, node_block_list=others)
+    _skip_round_trips(half.graph)
     onnx.save(half, path)
