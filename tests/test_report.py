@@ -11,6 +11,7 @@ from sklearn.metrics import confusion_matrix, f1_score, jaccard_score
 
 from mmseg_ecolaf.report import record
 from mmseg_ecolaf.report.published import published_scores
+from mmseg_ecolaf.report.tables import fullest
 
 from helpers import ROOT, ecolaf, refusal, score
 
@@ -166,3 +167,10 @@ def test_the_reports_threshold_gives_its_coverage_and_accuracy_in_predict(robust
     assert 100 * (true == predicted)[answered].mean() == pytest.approx(
         scores["coverage"]["80"], abs=0.1
     )
+
+
+def test_a_small_threshold_is_not_printed_as_zero():
+    report = json.loads(STORED.read_text())
+    fullest(report).update(coverage={"95": 99.5}, unsure={"95": 0.000123456})
+    ecolaf("report", run("sure", **report))
+    assert re.search(r"\| 95 +\| +99.500 \| +0.000123 \|", written("md"))

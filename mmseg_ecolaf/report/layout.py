@@ -42,7 +42,7 @@ def _coverage(runs: Runs) -> Table:
         columns |= {f"{name}: --unsure": fullest(run)["unsure"]} if "unsure" in fullest(run) else {}
     note = "Find the accuracy that you need, and give the value beside it to predict as --unsure."
     title = "Accuracy (%) when uncertain samples are deferred"
-    return _by_run(title, "answered (%)", columns, digits=3, note=note)
+    return _by_run(title, "answered (%)", columns, digits=3, note=note, small=0.1)
 
 
 def overview(runs: Runs) -> list[Table]:

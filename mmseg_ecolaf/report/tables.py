@@ -36,12 +36,15 @@ class Table(NamedTuple):
     # A sentence on how to read it, and whether it opens the page.
     note: str = ""
     leads: bool = False
+    # Below this, `digits` counts significant digits, so that a threshold is not rounded to 0.
+    small: float = 0
 
     def cells(self) -> list[list[str]]:
         """The header and every row, as text."""
 
         def cell(row: str, column: str, value: float | None) -> str:
-            text = "-" if value is None else f"{value:.{self.digits}f}"
+            form = "g" if value and 0 < value < self.small else "f"
+            text = "-" if value is None else f"{value:.{self.digits}{form}}"
             return f"{self.marks.get((row, column), '')} {text}".strip()
 
         body = [
