@@ -21,7 +21,8 @@ def as_result(
         result["uncertainty"] = 1 - maps["probabilities"].max(0)
     own = {name: maps[name] for name in ("conflict", "reliability", "health") if name in maps}
     own |= {"predictions": maps["expert_labels"]} if "expert_labels" in maps else {}
-    own |= {"offset": maps["offset"].reshape(-1, 2)} if "offset" in maps else {}
+    # Adding 0 turns -0 into 0.
+    own |= {"offset": maps["offset"].reshape(-1, 2) + 0} if "offset" in maps else {}
     result["sensors"] = {
         sensor: {name: planes[index, ...] for name, planes in own.items()}
         for index, sensor in enumerate(sensors)

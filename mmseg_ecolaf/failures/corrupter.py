@@ -11,7 +11,7 @@ from .modes import Failure, FailureContext
 
 TRAINING_FAILURES = (
     "zeroed", "black", "saturated", "noise", "noise:0.4", "noise:5", "low_resolution", "holes",
-    "speckled", "lost_packets", "covered",
+    "speckled", "lost_packets", "covered", "row_noise",
 )  # fmt: skip
 
 

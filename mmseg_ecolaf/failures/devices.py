@@ -78,6 +78,11 @@ def covered(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return context.level(frame, 0.0).lerp(context.level(frame, 1.0), severity * dark.clamp_min(0))
 
 
+@register_failure("row_noise", severity=0.5, highest=10)
+def row_noise(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    return frame + severity * context.normal(frame[:1, :, :1])
+
+
 @register_failure("fixed_pattern", severity=0.5, highest=10)
 def fixed_pattern(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame + severity * context.normal(frame[:1, :1])
