@@ -3,7 +3,7 @@
 import torch
 from mmengine.model import BaseModule
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d, max_pool2d
+from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d, pad
 
 from ...results import ALARM
 from ...sensors import Modality
@@ -114,6 +114,13 @@ class HealthGate(BaseModule):
         return binary_cross_entropy_with_logits(logits, target, (weight > 0.99) * emphasis)
 
 
+def _most_around(planes: Tensor) -> Tensor:
+    """The greatest of each 3 x 3 values of 0 or more. ``max_pool2d`` is far slower on a CPU."""
+    wide = pad(planes, (1, 1, 1, 1))
+    rows = wide[..., :-2].maximum(wide[..., 1:-1]).maximum(wide[..., 2:])
+    return rows[..., :-2, :].maximum(rows[..., 1:-1, :]).maximum(rows[..., 2:, :])
+
+
 class SensorGate(HealthGate):
     """A gate that can tell an empty pixel from a dark one, such as a hole from a black screen.
 
@@ -132,7 +139,7 @@ class SensorGate(HealthGate):
 
     def forward(self, frames: Tensor) -> Tensor:
         # A lone pixel that was clipped to black is no hole, so its neighbours must be empty too.
-        empty = max_pool2d((frames - self.empty).abs().amax(1, keepdim=True), 3, 1, 1) < _EXACT
+        signal = _most_around((frames - self.empty).abs().amax(1, keepdim=True))
         # A wholly black frame stays as it is, and so teaches the gate about nearly black ones.
-        holes = empty & (~empty).flatten(1).any(1).view(-1, 1, 1, 1)
-        return super().forward(frames - self.sinking * holes)
+        sinking = self.sinking * (signal.amax((2, 3), keepdim=True) >= _EXACT)
+        return super().forward(frames - sinking * (signal < _EXACT).float())
