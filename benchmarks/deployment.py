@@ -54,8 +54,12 @@ def onnx(setting):
     files = {p: _exported(setting.checkpoint(), p, small) for p in ("float32", "int8")}
     runs = [_runner(own, samples[0]) for own in files.values()]
     lone = _runner(files["int8"], dict(rgb=samples[0]["rgb"]))
-    timer = _in_turns if setting.model == "small" else lambda *f: [measure(g, 0, 0) for g in f]
-    *costs, one, baseline = timer(*runs, lone, their_inference(setting, frame_of(setting)))
+    theirs = their_inference(setting, frame_of(setting))
+    if setting.model == "small":
+        *costs, one, baseline = _in_turns(*runs, lone, theirs)
+    else:  # a session reserves its memory in its first two calls
+        *costs, one = (measure(run, 0, warm_up=2) for run in (*runs, lone))
+        baseline = measure(theirs, 0, warm_up=0)
     for precision, cost in zip(files, costs, strict=True):
         row(f"ONNX, {precision}", cost, f"{BASELINE}, float32", baseline)
     row("ONNX, int8, one sensor of four", one, "all four", costs[1])
