@@ -195,7 +195,10 @@ def as_version_2(stored):
 def test_the_gate_of_a_version_2_checkpoint_reads_black_as_it_is(rig):
     gate = SensorInferencer(altered(rig.checkpoint, as_version_2)).model.check.gates["depth"]
     black = torch.full((1, 1, 16, 16), -2.0)
+    black[..., 8:] = 0  # no gate lowers a wholly black frame
     assert torch.equal(gate(black), HealthGate.forward(gate, black))
+    current = SensorInferencer(rig.checkpoint).model.check.gates["depth"]
+    assert not torch.equal(current(black), gate(black))
 
 
 def test_a_version_2_checkpoint_scores_as_without_agreement_until_it_is_fitted(rig, tmp_path):

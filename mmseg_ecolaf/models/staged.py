@@ -177,8 +177,10 @@ class StagedModel(SensorModel):
         """What the weights were trained without is added as zeros, so they predict the same."""
         super().upgrade(state_dict, prefix)
         for key, own in self.check.state_dict().items():
-            of_a_gate = f"{prefix}check.{key.removesuffix('sinking')}overall.weight" in state_dict
-            if key.startswith("agreement.") or of_a_gate:
+            # A gate that the checkpoint lacks altogether starts with its own `sinking`.
+            owner, _, name = f"{prefix}check.{key}".rpartition(".")
+            stored_gate = name == "sinking" and f"{owner}.overall.weight" in state_dict
+            if key.startswith("agreement.") or stored_gate:
                 state_dict.setdefault(f"{prefix}check.{key}", torch.zeros_like(own))
         fusion = f"{prefix}fusion."
         if not isinstance(self.fusion, CompanyFusion) or f"{fusion}began_plain" in state_dict:
