@@ -25,9 +25,9 @@ from mmengine.structures import PixelData
 from sklearn.datasets import load_sample_images
 
 import mmseg_ecolaf.plugin  # noqa: F401
+from mmseg_ecolaf.checkpoints.description import KEY, describe
 from mmseg_ecolaf.config_files import configs_folder, load_config
 from mmseg_ecolaf.datasets.mcubes import CLASSES
-from mmseg_ecolaf.engine.description import KEY, describe
 
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample

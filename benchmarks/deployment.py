@@ -12,9 +12,9 @@ import torch
 
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.apis.export import export_onnx
+from mmseg_ecolaf.checkpoints.description import KEY, describe
 from mmseg_ecolaf.deploy import OnnxInferencer
 from mmseg_ecolaf.deploy.predictor import Wanted
-from mmseg_ecolaf.engine.description import KEY, describe
 
 from mmseg.registry import MODELS
 

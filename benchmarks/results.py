@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from statistics import fmean
 
 from mmseg_ecolaf.apis.baselines import train_baselines
 from mmseg_ecolaf.apis.experiment import train_and_test
@@ -18,14 +17,12 @@ from mmseg_ecolaf.report.tables import fullest
 
 from tables import over_seeds, print_header, print_row, print_table
 
-SEEDS = 2
-TRAINED_ON = ["holes", "lost_packets", "covered", "frozen", "misaligned"]
-KEPT_OUT = ["rotated", "zoomed", "lagging", "torn", "fixed_pattern", "salt_pepper", "blur", "rmm"]
-# Each recipe's config and dataset, and the failures that it is also tested under.
+SEEDS = 1
+# Each recipe's config and dataset.
 RECIPES = {
-    "dinov2": ("ecolaf_dinov2_nyuv2", "nyuv2", [*TRAINED_ON, *KEPT_OUT]),
-    "mfnet": ("ecolaf_dinov2_mfnet", "mfnet", ["frozen"]),
-    "tiny": ("ecolaf_tiny_nyuv2_robust", "nyuv2", ["noise", "region", *TRAINED_ON, *KEPT_OUT]),
+    "dinov2": ("ecolaf_dinov2_nyuv2", "nyuv2"),
+    "mfnet": ("ecolaf_dinov2_mfnet", "mfnet"),
+    "tiny": ("ecolaf_tiny_nyuv2_robust", "nyuv2"),
 }
 # What turns a robust config into the paper's method.
 PAPER = [
@@ -40,13 +37,12 @@ SHARED = ["default_hooks.feature_cache.test=True", "default_hooks.feature_cache.
 
 
 def jobs(name, data, out, threads):
-    stem, dataset, failures = RECIPES[name]
+    stem, dataset = RECIPES[name]
     config, folder = configs_folder() / f"{stem}.py", out / name
     environment = dict(ECOLAF_DATA_ROOT=str(data.resolve() / dataset), OMP_NUM_THREADS=threads)
     run = partial(train_and_test, environment=environment)
-    sweep = f"default_hooks.robustness.failures=[{','.join(['zeroed', 'removed', *failures])}]"
-    for seed in range(1 if name == "mfnet" else SEEDS):
-        options = [*SHARED, f"randomness.seed={seed}", sweep]
+    for seed in range(SEEDS):
+        options = [*SHARED, f"randomness.seed={seed}"]
         yield f"{name}/seed_{seed}", partial(run, config, folder / f"seed_{seed}", options)
     yield f"{name}/baselines", partial(train_baselines, config, folder, SHARED, environment)
     paper = (config, [*SHARED, *PAPER])
@@ -55,6 +51,11 @@ def jobs(name, data, out, threads):
     variants = {"paper": []}
     if name == "dinov2":
         variants["no_discount"] = ["model.fusion.discount=False"]
+    if name != "tiny":  # the reference of damage.py
+        yield (
+            f"{name}/undamaged",
+            partial(run, config, folder / "undamaged", [*SHARED, "model.health=None"]),
+        )
     for variant, change in variants.items():
         yield f"{name}/{variant}", partial(run, paper[0], folder / variant, paper[1] + change)
 
@@ -70,32 +71,6 @@ def mean_score(failure):
 def training_minutes(work_dir):
     log = min(work_dir.glob("*/*.log"))
     return (log.stat().st_mtime - time.mktime(time.strptime(log.stem, "%Y%m%d_%H%M%S"))) / 60
-
-
-def print_failures(seeds):
-    """With one sensor failed: the score, its share of that with the sensor removed, and alarms."""
-    sensors = seeds[0]["sensors"]
-    others = {name: "+".join(n for n in sensors if n != name) for name in sensors}
-
-    def mean(failure, subset, key="mIoU"):
-        return fmean(map(subset_score(failure, subset, key), seeds))
-
-    print_header("Failure of", *sensors, "Alarms (%)", "Worst ECE")
-    for label in seeds[0]["failures"]:
-        cells = (
-            f"{mean(label, own):.1f} ({mean(label, own) / mean('removed', own):.1%})"
-            for own in others.values()
-        )
-        alarms = fmean(mean(label, own, "alarms") for own in others.values())
-        worst = max(mean(label, own, "ece") for own in others.values())
-        print_row(f"`{label}`", *cells, f"{alarms:.1f}", f"{worst:.3f}")
-    everything = "+".join(sensors)
-    print(f"\nHealthy: {mean('zeroed', everything):.2f}, with alarms in", end=" ")
-    print(over_seeds(subset_score("zeroed", everything, "alarms"), seeds, 1), "% of frames")
-    for name, own in others.items() if "misaligned" in seeds[0]["failures"] else ():
-        share = mean("misaligned", own) / mean("zeroed", everything)
-        error = mean("misaligned", own, "offset_error")
-        print(f"Misaligned {name}: {share:.1%} of that, with a median error of {error:.1f} pixels")
 
 
 def print_recipe(folder):
@@ -132,7 +107,8 @@ def print_recipe(folder):
             scores = [*(subset_score(failure, subset) for subset in subsets), mean_score(failure)]
             print_row(f"`{failure}`, {title}", *(over_seeds(s, runs(name), 1) for s in scores))
 
-    print_failures(seeds)
+    alarms = over_seeds(subset_score("zeroed", subsets[-1], "alarms"), seeds, 1)
+    print(f"\nHealthy frames with an alarm: {alarms}%")
 
     signals = {
         signal: lambda report, signal=signal: fullest(report)["auroc"][signal]

@@ -203,8 +203,10 @@ def write_config(path, root, sensors=SENSORS, classes=CLASSES, epochs=6, **model
     config.train_cfg.update(max_epochs=epochs, val_interval=epochs)
     config.param_scheduler = [dict(type="PolyLR", end=epochs, convert_to_iter_based=True)]
     config.optim_wrapper.optimizer.lr = 0.02
-    if model.get("calibrate"):
-        config.custom_hooks = [dict(type="CalibrationHook", steps=20)]
+    config.custom_hooks = [
+        dict(type="CalibrationHook", steps=20),
+        dict(type="AgreementHook", steps=10 * epochs),
+    ]
     config.default_hooks.checkpoint.interval = max(1, epochs // 3)
     config.dump(path)
     return path
@@ -306,3 +308,12 @@ def check_onnx(checkpoint, shape, path=None):
         assert (labels[2] == expected["predictions"]).mean() >= 0.999
         np.testing.assert_allclose(probabilities[2], expected["probabilities"], atol=1e-3)
     assert b"site-packages" not in Path(path).read_bytes()
+
+
+def add_derived_sensor(root):
+    """`slopes`: the gradients of `depth`, as surface normals are."""
+    for path in (root / "depth").iterdir():
+        down, across = np.gradient(cv2.imread(str(path), 0) / 1.0)
+        slopes = np.dstack([down, across, np.hypot(down, across)])
+        save(root / "slopes" / path.name, (128 + 2 * slopes).clip(0, 255).astype(np.uint8))
+    return dict(name="slopes", channels=3, mean=0.5, std=0.25)

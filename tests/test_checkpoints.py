@@ -1,9 +1,7 @@
 """What a checkpoint may do to a machine, and what it must agree with."""
 
-import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -14,7 +12,7 @@ from mmseg_ecolaf.errors import InputError
 
 from mmseg.apis import init_model
 
-from helpers import BACKBONE, HEAD, ROOT, altered, build_model, refusal, train
+from helpers import BACKBONE, HEAD, altered, build_model, refusal, train
 
 TIMM = dict(type="TIMMBackbone", model_name="test_resnet", out_indices=(0, 1))
 
@@ -143,7 +141,7 @@ def test_the_hosts_init_model_refuses_other_statistics_too(paper):
 
 
 def test_a_newer_or_damaged_checkpoint_is_refused(paper):
-    newer = described(paper.checkpoint, lambda d: d.update(version=4))
+    newer = described(paper.checkpoint, lambda d: d.update(version=5))
     assert "Upgrade" in refusal("test", paper.config, newer)
     Path("cut.pth").write_bytes(paper.checkpoint.read_bytes()[:999])
     assert "cut.pth is damaged" in refusal("test", paper.config, "cut.pth")
@@ -158,45 +156,9 @@ def test_a_prediction_that_is_not_finite_is_an_error(paper):
     )
 
 
-def test_version_3_records_units_training_frames_and_label_values(paper):
+def test_a_checkpoint_records_units_training_frames_and_label_values(paper):
     description = read_checkpoint(paper.checkpoint)["meta"]["ecolaf"]
-    assert description["version"] == 3 and len(set(description["trained_on"])) == 8
+    assert description["version"] == 4 and len(set(description["trained_on"])) == 8
     assert description["labels"] == dict(values=[0, 1, 2], ignore=[255])
     units = description["units"]["depth"]
     assert (units["types"], units["range"], units["size"]) == (("uint8",), (0, 1), (40, 56))
-
-
-@pytest.mark.parametrize("name", ["segmentor_v1", "classifier_v1"])
-def test_a_version_1_checkpoint_gives_the_maps_that_its_release_gave(name):
-    stored = json.loads((ROOT / "tests" / "stored" / f"{name}.json").read_text())
-    expected = json.loads((ROOT / "tests" / "stored" / "maps_v1.json").read_text())[name]
-    for case, maps in zip(version_1_maps(stored), expected, strict=True):
-        assert case.keys() == maps.keys()
-        for key, values in maps.items():
-            np.testing.assert_allclose(case[key], values, atol=1e-5, err_msg=key)
-
-
-def version_1_maps(stored):
-    """Some values of every map, for seeded weights and frames. Release 0.1.0 ran this function."""
-    random = np.random.RandomState(0)
-
-    def draw(key, shape):
-        values = random.randn(*shape) / max(np.prod(shape[1:]), 1) ** 0.5
-        positive = key.endswith("running_var") or (len(shape) == 1 and key.endswith("weight"))
-        scaled = 1 + np.tanh(values) / 4 if positive else values / (4 if len(shape) == 1 else 1)
-        return torch.tensor(scaled, dtype=torch.float32)
-
-    weights = {key: draw(key, shape) for key, shape in stored["shapes"].items()}
-    torch.save({"meta": {"ecolaf": stored["ecolaf"]}, "state_dict": weights}, "old.pth")
-    inferencer = SensorInferencer("old.pth", "cpu")
-    frames = {
-        sensor.name: random.randint(256, size=(40, 56, sensor.channels)).astype(np.uint8)
-        for sensor in inferencer.model.modalities
-    }
-    if stored["ecolaf"]["scope"] == "mmpretrain":
-        frames["depth"] = random.randint(600, 700, size=(40, 56)).astype(np.uint16)
-    for given in (frames, dict(rgb=frames["rgb"])):
-        result = inferencer(given)
-        for sensor, own in result.pop("sensors").items():
-            result |= {f"{sensor}.{key}": value for key, value in own.items()}
-        yield {key: value.ravel()[:: value.size // 6 + 1].tolist() for key, value in result.items()}

@@ -48,15 +48,11 @@ def test_no_trust_is_absence_and_a_lone_sensor_says_what_it_would_alone(seed):
 
 
 def test_the_terms_follow_trust_pixel_by_pixel():
-    class LeftHalf(Trust):
-        def maps(self, grids, align):
-            trust = torch.ones(2, 4, 5, 6)
-            trust[:, 1, :, :3] = 0
-            return trust, None
-
+    left_half = torch.ones(2, 4, 5, 6)
+    left_half[:, 1, :, :3] = 0
     rule, logits = company(0)
     everyone, without = (Trust(torch.tensor([[1.0, b, 1, 1]] * 2), NAMES) for b in (1, 0))
-    mass = rule(logits, LeftHalf(everyone.weights, NAMES)).mass
+    mass = rule(logits, Trust(left_half, NAMES)).mass
     assert_close(mass[..., :3], rule(logits, without).mass[..., :3])
     assert_close(mass[..., 3:], rule(logits, everyone).mass[..., 3:])
 

@@ -71,7 +71,7 @@ def test_the_file_gives_the_checkpoints_results_for_failed_sensors_too(rig, expo
             np.testing.assert_array_equal(result["sensors"][name]["offset"], own["offset"])
 
 
-def test_only_the_needed_experts_and_repairers_run(rig, exported):
+def test_only_the_needed_experts_run(rig, exported):
     inferencer = OnnxInferencer(exported)
 
     def convolutions(**change):
@@ -86,21 +86,15 @@ def test_only_the_needed_experts_and_repairers_run(rig, exported):
             e["args"].get("op_name", "")
             for e in json.loads(Path(session.end_profiling()).read_text())
         ]
-        return sum("Conv" in kind for kind in kinds), kinds.count("ConvTranspose")
+        return sum("Conv" in kind for kind in kinds)
 
     expert = sum(
         isinstance(m, torch.nn.Conv2d)
         for m in SensorInferencer(rig.checkpoint).model.experts["nir"].modules()
     )
-    whole, repairs = convolutions()
-    assert repairs == 0 and convolutions(nir=None) == (whole - expert, 0)
-    dead = convolutions(nir=0 * sample(rig)["nir"])
-    pierced = convolutions(nir=sample(rig)["nir"] * (np.arange(96) > 16))
-    assert (
-        inferencer(sample(rig) | dict(nir=0 * sample(rig)["nir"]))["sensors"]["nir"]["predictions"]
-        == 255
-    ).all()
-    assert pierced[1] == 2 and dead[0] == pierced[0] - expert
+    dead = dict(depth=0 * sample(rig)["depth"])
+    assert convolutions(depth=None) == convolutions(**dead) == convolutions() - expert
+    assert (inferencer(sample(rig) | dead)["sensors"]["depth"]["predictions"] == 255).all()
 
 
 WITHOUT_HOST = """

@@ -18,7 +18,7 @@ from helpers import CONFIGS, ROOT, blocks, ecolaf, random_batch, read_report, sa
 SHORTER = """
 model.update(from_scratch=True, backbone=dict(model_name="test_vit", out_indices=[0, 1]))
 train_cfg = dict(max_epochs=1, val_interval=1)
-custom_hooks = [dict(type="CalibrationHook", steps=2)]
+custom_hooks = [dict(type="CalibrationHook", steps=2), dict(type="AgreementHook", steps=2)]
 """
 RANDOM = np.random.default_rng(0)
 

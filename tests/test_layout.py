@@ -6,18 +6,29 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "mmseg_ecolaf"
 LEVELS = dict(
-    compat=0, belief=1, sensors=2, failures=3, io=3, datasets=4, models=4, engine=5, evaluation=6,
-    visualization=7, report=8, deploy=8, export=9, planning=9, apis=10, cli=11, recognition=12,
+    errors=0, parallel=0, pipelines=0, results=0, compat=1, config_files=1, files=1, windows=1,
+    belief=1, sensors=2, failures=3, io=3, datasets=4, models=4, checkpoints=5, engine=6,
+    evaluation=7, visualization=8, report=9, deploy=9, export=10, planning=10, plugin=10, apis=11,
+    cli=12, recognition=13, __init__=14, __main__=14,
 )  # fmt: skip
+STAGES = ("check", "experts", "fusion", "read_out")
 
 
-def test_no_package_imports_one_of_its_own_level_or_above():
-    pairs = set()
-    for path in PACKAGE.glob("*/**/*.py"):
-        package, *inside = path.relative_to(PACKAGE).parts
+def imports(folder):
+    """Each pair of the folder's own packages or modules of which the first imports the second."""
+    for path in folder.rglob("*.py"):
+        parts = path.relative_to(folder).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == len(inside) + 1:
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
                 names = [node.module] if node.module else [alias.name for alias in node.names]
-                pairs |= {(package, name.partition(".")[0]) for name in names}
-    known = [(a, b) for a, b in pairs if b in LEVELS and a != b]
-    assert len(known) > 20 and [(a, b) for a, b in known if LEVELS[b] >= LEVELS[a]] == []
+                yield from ((parts[0], name.partition(".")[0]) for name in names)
+
+
+def test_nothing_imports_from_its_own_level_or_above():
+    pairs = {(a, b) for a, b in imports(PACKAGE) if b not in (a, "__version__")}
+    assert len(pairs) > 20 and [(a, b) for a, b in pairs if LEVELS[b] >= LEVELS[a]] == []
+
+
+def test_no_stage_imports_a_later_one():
+    pairs = {(a, b) for a, b in imports(PACKAGE / "models") if {a, b} <= set(STAGES)}
+    assert pairs and [(a, b) for a, b in pairs if STAGES.index(b) > STAGES.index(a)] == []

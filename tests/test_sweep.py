@@ -11,6 +11,7 @@ from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from mmseg_ecolaf.apis import SensorInferencer, load_model
+from mmseg_ecolaf.compat.precision import half_is_fast
 from mmseg_ecolaf.errors import InputError
 from mmseg_ecolaf.evaluation import SensorIoUMetric, sweep
 from mmseg_ecolaf.evaluation.plan import plan
@@ -70,7 +71,8 @@ def test_each_expert_runs_once_for_each_distinct_input(recipe, request, tmp_path
         SeparateExperts, "features", lambda m, x: calls.update([*x]) or features(m, x)
     )
     score(run.config, run.checkpoint, tmp_path, sweeping("zeroed,removed,noise"))
-    assert calls == dict.fromkeys(NAMES, 5 + 1 + 5)  # live, zeroed, noisy
+    # Live, noisy and zeroed; but the robust recipe runs no expert on a blank frame.
+    assert calls == dict.fromkeys(NAMES, 5 + 5 + (recipe == "paper"))
 
 
 def test_the_sweep_needs_no_runner_and_leaves_the_model_as_it_was(robust, tmp_path):
@@ -108,11 +110,13 @@ def test_the_cache_never_serves_another_frames_answer(seed):
 def test_half_precision_tests_and_predicts_nearly_the_same(robust, tmp_path):
     run = (robust.config, robust.checkpoint, tmp_path, "test_dataloader.dataset.indices=1")
     full, half = (score(*run, f"test_cfg.fp16={on}")["failures"]["zeroed"] for on in (False, True))
-    assert half["mean"] == pytest.approx(full["mean"], abs=1) and half != full
+    assert half["mean"] == pytest.approx(full["mean"], abs=1)
+    assert (half != full) == half_is_fast("cpu")
     frames = {name: robust.data / name / "test0.png" for name in NAMES}
     full, half = (SensorInferencer(robust.checkpoint, amp=on)(frames) for on in (False, True))
     assert half["probabilities"].dtype == np.float32
-    assert 0 < np.abs(half["probabilities"] - full["probabilities"]).mean() < 0.01
+    error = np.abs(half["probabilities"] - full["probabilities"]).mean()
+    assert error < 0.01 and (error > 0) == half_is_fast("cpu")
 
 
 def test_validation_sweeps_with_the_current_weights_and_can_pick_the_best(data, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mmengine.config import Config
 
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
@@ -59,8 +60,11 @@ def test_paper_configs_train_validate_save_and_test(tmp_path, monkeypatch, name,
         for split in ("val", "test"):
             steps = f"{split}_dataloader.dataset.pipeline"
             options += [f"{steps}.1.scale=(64,64)", f"{steps}.2.size=(64,64)"]
-    options += ["custom_hooks.0.steps=2"] if variant == "_robust" else []
-    config = CONFIGS / f"ecolaf_{name}{variant}.py"
+    config = Config.fromfile(CONFIGS / f"ecolaf_{name}{variant}.py")
+    config.custom_hooks = [
+        dict(type=kind, steps=2) for kind in ("CalibrationHook", "AgreementHook")
+    ]
+    config.dump(config := "config.py")
     train(config, tmp_path, *options)
     report = score(config, tmp_path / "best_mIoU_epoch_1.pth", tmp_path, *options)
     assert [len(entry["subsets"]) for entry in report["failures"].values()] == [15, 15]
@@ -162,7 +166,7 @@ def test_two_ranks_train_resume_draw_and_score_as_one_process(data, tmp_path):
 def test_the_hosts_analysis_scripts_run(robust, capsys):
     ecolaf("get-flops", robust.config, "--shape", 64)
     count = sum(p.numel() for p in SensorInferencer(robust.checkpoint).model.parameters())
-    assert f"Params: {count / 1e6:.3f}M" in capsys.readouterr().out
+    assert f"Params: {count / 1e3:g}K" in capsys.readouterr().out
     ecolaf("browse-dataset", robust.config, "--output-dir", "browsed", "--not-show")
     assert len(list(Path("browsed").iterdir())) == 8
 

@@ -11,9 +11,9 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, init_default_scope
 
 from .. import plugin  # noqa: F401
-from ..compat.checkpoints import read_checkpoint
+from ..checkpoints.description import description_of
+from ..checkpoints.migration import open_checkpoint
 from ..compat.registries import HOSTS, check_buildable
-from ..engine.description import description_of
 from ..errors import InputError
 from ..models.base import SensorModel
 
@@ -26,9 +26,9 @@ def load_model(
     Args:
         test_cfg: Changes to the stored ``model.test_cfg``.
     """
-    checkpoint = read_checkpoint(path)
-    description = description_of(checkpoint, path)
-    if description is None or description["scope"] not in HOSTS:
+    checkpoint = open_checkpoint(path)
+    description = description_of(checkpoint)
+    if description.get("scope") not in HOSTS:
         raise InputError(
             f"{path} does not describe its model. Use a checkpoint that tools/train.py wrote with "
             "SensorCheckpointHook, or pass its config to MMSeg's `init_model`."

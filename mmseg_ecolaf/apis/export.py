@@ -10,8 +10,8 @@ import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
 
+from ..checkpoints.description import as_data
 from ..deploy.onnx import KEY, VERSION
-from ..engine.description import as_data
 from ..errors import InputError
 from ..export.checks import Comparison, cases_of, check_exact, check_rounded
 from ..export.trace import trace

@@ -5,7 +5,7 @@ pure and differentiable, and computes half-precision input in float32.
 """
 
 from .dirichlet import emdl_loss, from_evidence, kl_from_uniform, sensoy_loss
-from .fusion import Fusion, conflict, dempster, discount, fuse, reliability, with_prior
+from .fusion import Fusion, conflict, dempster, discount, fuse, reliability, weaken, with_prior
 from .loss import dsmp_nll, dsmp_pixel_nll
 from .mass import dsmp, from_logits, pignistic, read_out, vacuous_like
 
@@ -27,5 +27,6 @@ __all__ = [
     "reliability",
     "sensoy_loss",
     "vacuous_like",
+    "weaken",
     "with_prior",
 ]

@@ -74,11 +74,21 @@ def _discounted_omega(omega: Tensor, reliability: Tensor) -> Tensor:
     return (1 - reliability) + reliability * omega
 
 
+def _trace(like: Tensor) -> float:
+    """So much ignorance settles total conflict as a tie, and bounds the gradient."""
+    return torch.finfo(like.dtype).eps ** 1.5
+
+
+def _weakened(expert: _Split, trust: Tensor) -> _Split:
+    singles, omega = expert
+    odds = (trust * (1 + singles / (omega + _trace(omega))).log()).exp() - 1
+    omega = 1 / (1 + odds.sum(1, keepdim=True))
+    return odds * omega, omega
+
+
 def _dempster(experts: list[_Split], reliability: Tensor | None = None) -> Tensor:
     """One expert at a time: Algorithm 1's subtraction loses every digit when Ω dominates."""
-    limits = torch.finfo(experts[0][0].dtype)
-    # A trace of ignorance settles total conflict as a tie, and bounds the gradient.
-    trace, floor = limits.eps**1.5, limits.tiny**0.75
+    trace, floor = _trace(experts[0][0]), torch.finfo(experts[0][0].dtype).tiny ** 0.75
     omegas = torch.cat([omega for _, omega in experts], dim=1)
     if reliability is not None:
         # The rule ignores each expert's scale, so dividing Ω spares multiplying the K classes.
@@ -135,6 +145,22 @@ def discount(mass: Tensor, reliability: Tensor) -> Tensor:
     return torch.cat([reliability * singles, _discounted_omega(omega, reliability)], dim=1)
 
 
+def weaken(mass: Tensor, trust: Tensor) -> Tensor:
+    """Scale the weight of evidence: raise each commonality, s_k + o and o, to the power ``trust``.
+
+    At 1 nothing changes, and at 0 the mass is vacuous. Two halves combine to the whole by
+    Dempster's rule. A discount is far harsher: it caps the evidence however strong that was.
+
+    Args:
+        mass: ``(N, K+1, *)``.
+        trust: ``(N, 1, *)``, from 0 to 1.
+
+    >>> weaken(torch.tensor([[0.8, 0.1, 0.1]]), torch.tensor([[0.5]]))
+    tensor([[0.5858, 0.1213, 0.2929]])
+    """
+    return torch.cat(_weakened(split(mass), trust), dim=1)
+
+
 def dempster(masses: Sequence[Tensor]) -> Tensor:
     """Combine M masses ``(N, K+1, *)`` by Dempster's rule (ECoLaF Eq. 10).
 
@@ -150,6 +176,7 @@ def fuse(
     discount: bool = True,
     lam: float = LAMBDA,
     trust: Tensor | None = None,
+    gradual: bool = False,
     stacked: bool = False,
 ) -> Fusion:
     """Discount each expert by its conflict with the others, then apply Dempster's rule.
@@ -160,14 +187,17 @@ def fuse(
         lam: λ of :func:`reliability`.
         trust: ``(N, M, *)`` in [0, 1]. It multiplies an expert's reliability and weights its vote
             in the others' conflict, so that 0 is the same as leaving the expert out.
+        gradual: Apply ``trust`` by :func:`weaken`, and not as a discount.
         stacked: Measure the distances of all pairs in one call, for a GPU. The result is the same.
     """
     experts = _split_all(masses)
     conflicts = _conflict(experts, trust, stacked)
     weights = reliability(conflicts, lam) if discount else torch.ones_like(conflicts)
-    if trust is not None:
-        weights = weights * trust
-    return Fusion(_dempster(experts, weights), conflicts, weights)
+    if trust is None or not gradual:
+        weights = weights if trust is None else weights * trust
+        return Fusion(_dempster(experts, weights), conflicts, weights)
+    experts = list(map(_weakened, experts, trust.split(1, dim=1)))
+    return Fusion(_dempster(experts, weights if discount else None), conflicts, weights * trust)
 
 
 def with_prior(mass: Tensor, prior: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Opening and downloading checkpoints without running anything that they hold."""
 
 import pickle
+from collections.abc import Callable
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -83,12 +84,19 @@ def _download_checkpoint(
     return read_checkpoint(path, map_location)
 
 
-def load_from_local(filename: str, map_location: Any = "cpu") -> dict[str, Any]:
-    """The host prints a part of this name as it loads."""
-    return read_checkpoint(filename, map_location)
+def use_safe_checkpoint_loading(finish: Callable[[dict[str, Any], str], dict[str, Any]]) -> None:
+    """Send every checkpoint that mmengine opens, local or remote, to :func:`read_checkpoint`.
 
+    Args:
+        finish: Takes the checkpoint and its name, and returns what mmengine is to get.
+    """
 
-def use_safe_checkpoint_loading() -> None:
-    """Send every checkpoint that mmengine opens, local or remote, to :func:`read_checkpoint`."""
+    def load_from_local(filename: str, map_location: Any = "cpu") -> dict[str, Any]:
+        """The host prints a part of this name as it loads."""
+        return finish(read_checkpoint(filename, map_location), filename)
+
+    def load_url(url: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return finish(_download_checkpoint(url, *args, **kwargs), url)
+
     host.CheckpointLoader.register_scheme("", load_from_local, force=True)
-    host.load_url = _download_checkpoint  # shared by http://, open-mmlab:// and the rest
+    host.load_url = load_url  # shared by http://, open-mmlab:// and the rest

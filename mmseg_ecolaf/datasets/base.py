@@ -40,6 +40,7 @@ class SensorDataset(BaseDataset):
         An even chance of a flip becomes a flip of every other view.
         """
         results, state = self.get_data_info(idx), np.random.get_state()
+        results["view"] = number
         np.random.seed(crc32(f"{results['sample_id']}/{number}".encode()))
         try:
             for step in self.pipeline.transforms:

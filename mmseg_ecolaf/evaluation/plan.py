@@ -1,10 +1,13 @@
 """Which failures of which sensors a test run scores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 from ..errors import InputError
 from ..failures import Failure, Scenario
+from ..failures.modes import failure_names
 from ..sensors.modality import Modalities
 
 MAX_SENSORS = 8
@@ -43,3 +46,35 @@ def plan(
         # With nothing failed, every failure is the plain run.
         scenarios[failure] = [Scenario(failure, f, own.seed) if f else own for f in struck]
     return scenarios
+
+
+class Point(NamedTuple):
+    """One point of a curve: the failure as the model meets it, and its two references."""
+
+    checked: Scenario
+    blind: Scenario
+    removed: Scenario | None
+
+
+def curve_failures(curves: str | Sequence[str]) -> list[Failure]:
+    """Every severity of the ``curves``, in which ``all`` stands for each failure that has some."""
+    listed = [curves] if isinstance(curves, str) else curves
+    every = [name for name in failure_names() if name != "removed"]
+    texts = [name for text in listed for name in (every if text == "all" else [text])]
+    return list(dict.fromkeys(failure for text in texts for failure in Failure.curve(text)))
+
+
+def plan_curves(
+    modalities: Modalities, own: Scenario, failures: Sequence[Failure], checks: bool
+) -> list[Point]:
+    """Each failure of each sensor by itself. A model without ``checks`` is its own blind form."""
+    if own.failed and failures:
+        raise InputError("Curves fail each sensor in turn. Remove `test_cfg.drop_modalities`.")
+    names, points = tuple(modalities.names), []
+    for failure in failures:
+        for failed in [names] if failure.mode.all_at_once else [(name,) for name in names]:
+            scenario = Scenario(failure, failed, own.seed)
+            removed = replace(scenario, failure=Failure.parse("removed"))
+            blind = replace(scenario, blind=checks)
+            points.append(Point(scenario, blind, removed if len(failed) < len(names) else None))
+    return points

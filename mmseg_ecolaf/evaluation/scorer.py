@@ -15,7 +15,7 @@ from ..failures import Scenario
 from ..failures.builtin import shift_of
 from ..models.base import SensorModel
 from ..models.utils.maps import stored
-from ..results import ALARM
+from ..results import ALARM, is_disputed
 from .overlap import Absent, by_class
 from .tally import Prediction, Tally, error_histogram, mean_iou, ranking_histogram
 
@@ -68,7 +68,7 @@ class Scorer:
                     self.tallies[condition].add("samples", torch.tensor(1))
 
     def _add_alarms(self, scenario: Scenario, sample: BaseDataElement) -> None:
-        """Count the frames with a sensor that is unhealthy or was moved, and the shifts' errors."""
+        """Count the frames with a dispute, or a sensor unhealthy or moved; and shifts' errors."""
         gone = {*sample.get("missing_modalities", ())}
         gone |= set(scenario.failed) if scenario.failure.removes else set()
         sensors, maps = self.model.modalities, stored(sample)
@@ -79,7 +79,10 @@ class Scorer:
         given = [
             own for own in zip(sensors, health, offsets, strict=True) if own[0].name not in gone
         ]
-        alarm = any(level < ALARM or any(offset) for _, level, offset in given)
+        disputed = is_disputed(maps)
+        alarm = disputed or any(level < ALARM or any(offset) for _, level, offset in given)
+        if "disputed" in maps:
+            self.tallies[scenario].add("disputes", torch.tensor([disputed, True]).long())
         self.tallies[scenario].add("alarms", torch.tensor([alarm, True]).long())
         if "offset" in maps and scenario.failure.name == "misaligned":
             for sensor, _, offset in (own for own in given if own[0].name in scenario.failed):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -9,13 +10,14 @@ from mmengine.dist import get_dist_info
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-from ..failures import Failure
+from ..failures import Failure, Scenario
 from ..models.base import add_request, has_views, unwrap, views_of
+from ..models.check.base import Check
 from ..models.utils.cache import AnswerCache
 from ..sensors.modality import IGNORE
 from ..sensors.normalize import flipped_axes
 from .overlap import Absent
-from .plan import plan
+from .plan import curve_failures, plan, plan_curves
 from .scorer import scorer_for
 from .tally import auroc
 
@@ -30,7 +32,7 @@ class Sweep:
     """A sweep in steps, for a loop that runs the plain prediction itself.
 
     For each batch, call :meth:`prepare`, then the model's ``test_step``, then :meth:`add`. The
-    arguments are those of :func:`sweep`.
+    arguments are those of :func:`sweep`; and ``curves``, as in ``MissingModalityHook``.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Sweep:
         dataset: Any = None,
         ignore: int = IGNORE,
         absent: Absent = None,
+        curves: str | Sequence[str] = (),
     ) -> None:
         self.model, self.dataset, self.seen = unwrap(model), dataset, 0
         while not hasattr(model, "merge_preds") and model is not self.model:  # DDP
@@ -49,6 +52,10 @@ class Sweep:
         self.own = self.model.scenario
         listed = [Failure.parse(f) for f in ([failures] if isinstance(failures, str) else failures)]
         self.plan = plan(self.model.modalities, self.own, listed, subsets)
+        checks = type(getattr(self.model, "check", None)) not in (Check, type(None))
+        self.points = plan_curves(self.model.modalities, self.own, curve_failures(curves), checks)
+        planned = chain(*self.plan.values(), *self.points)
+        self.scenarios = [s for s in dict.fromkeys(planned) if s not in (self.own, None)]
         self.scorer, self.cache = scorer_for(self.model, ignore, absent), AnswerCache()
 
     def _other_frame(self, failure: Failure, sample: BaseDataElement) -> Tensor:
@@ -63,7 +70,8 @@ class Sweep:
         add_request(batch, cache=self.cache)
         if len(self.dataset or ()) > 1:
             samples = views_of(batch)[0]["data_samples"]
-            needy = (failure for failure in self.plan if failure.mode.needs_other_frame)
+            failures = {scenario.failure for scenario in (self.own, *self.scenarios)}
+            needy = (failure for failure in failures if failure.mode.needs_other_frame)
             others = {
                 failure: [self._other_frame(failure, s) for s in samples] for failure in needy
             }
@@ -84,7 +92,8 @@ class Sweep:
         request = replace(views_of(batch)[0]["request"], detail="scores")
         views = [self.model.data_preprocessor(view, False) for view in views_of(batch)]
         injectors = [self.model.injector(v["inputs"], v["data_samples"], request) for v in views]
-        for scenario in (s for scenarios in self.plan.values() for s in scenarios if s != self.own):
+        for scenario in self.scenarios:
+            request = replace(request, blind=scenario.blind)
             predicted = [
                 self.model.predict_frames(fail(scenario), [s.new() for s in fail.samples], request)
                 for fail in injectors
@@ -106,6 +115,23 @@ class Sweep:
                 entry["health_auroc"] = auroc(self.scorer.tallies[failure].sums["health"])
             entries[failure.label] = entry
         return entries
+
+    def curves(self) -> list[dict[str, Any]]:
+        """Each point of the curves, as in ``docs/formats.md``. Call :meth:`scores` first."""
+
+        def score(scenario: Scenario | None) -> float | None:
+            return None if scenario is None else self.scorer.scores(scenario)[self.scorer.METRIC]
+
+        points = []
+        for checked, blind, removed in self.points:
+            scores, failure = self.scorer.scores(checked), checked.failure
+            point = {"failure": failure.name, "severity": failure.severity}
+            point |= {"sensor": "+".join(checked.failed), "score": scores[self.scorer.METRIC]}
+            point |= {"blind": score(blind), "removed": score(removed)}
+            points.append(
+                point | {k: scores[k] for k in ("ece", "alarms", "disputes") if k in scores}
+            )
+        return points
 
 
 @torch.no_grad()

@@ -141,10 +141,9 @@ class Tally:
         return confusion
 
     def _alarms(self) -> dict[str, float]:
-        """The share of frames with an alarm, in percent, and the median error of the offsets."""
-        found = {}
-        if (alarms := self.sums.get("alarms")) is not None:
-            found["alarms"] = (100 * alarms[0].double() / alarms[1]).item()
+        """The shares of frames with an alarm and a dispute, and the offsets' median error."""
+        counts = {name: x for name, x in self.sums.items() if name in ("alarms", "disputes")}
+        found = {name: 100 * int(some) / int(every) for name, (some, every) in counts.items()}
         if (errors := self.sums.get("offset_errors")) is not None:
             found["offset_error"] = int((2 * errors.cumsum(0) < errors.sum()).sum()) / 10
         return found

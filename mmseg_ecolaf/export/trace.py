@@ -35,11 +35,8 @@ class Graph(nn.Module):
 
     def __init__(self, model: SensorModel, forms: Sequence[Any] = ()) -> None:
         super().__init__()
-        self.model, self.request = (
-            model,
-            Request("panel" if model.ANY_SIZE else "maps", lazy=bool(forms)),
-        )
-        self.forms = forms
+        self.model, self.forms = model, forms
+        self.request = Request("panel" if model.ANY_SIZE else "maps")
 
     def run(self, feed: Feed) -> dict[str, Tensor]:
         return self([feed[name] for name in self.model.modalities.names], feed[PRESENCE])

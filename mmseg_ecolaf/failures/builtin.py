@@ -21,17 +21,17 @@ def zeroed(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
 register_failure("removed", levels=(1,), constant=True)(zeroed)
 
 
-@register_failure("black", constant=True)
+@register_failure("black", constant=True, curve=(0.5, 0.8, 1))
 def black(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame.lerp(context.level(frame, 0.0), severity)
 
 
-@register_failure("saturated", constant=True)
+@register_failure("saturated", constant=True, curve=(0.5, 0.8, 1))
 def saturated(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame.lerp(context.level(frame, 1.0), severity)
 
 
-@register_failure("noise", highest=10)
+@register_failure("noise", highest=10, curve=(0.2, 0.5, 1.5))
 def noise(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame + severity * context.normal(frame)
 
@@ -41,12 +41,12 @@ def _extremes(frame: Tensor, density: float, draw: Tensor) -> Tensor:
     return torch.where(draw < density, extremes, frame)
 
 
-@register_failure("salt_pepper", severity=0.2)
+@register_failure("salt_pepper", severity=0.2, curve=(0.01, 0.05, 0.2))
 def salt_pepper(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return _extremes(frame, severity, context.uniform(frame[:1]))
 
 
-@register_failure("blur", severity=0.5)
+@register_failure("blur", severity=0.5, curve=(0.15, 0.3, 0.7))
 def blur(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     sigma = severity * min(frame.shape[1:]) / 20
     size = 2 * min(math.ceil(3 * sigma), min(frame.shape[1:]) - 1) + 1
@@ -61,7 +61,7 @@ def _side(shape: tuple[int, int], share: float, context: FailureContext) -> tupl
     return (slice(None), band) if axis else (band, slice(None))
 
 
-@register_failure("region", severity=0.5, area=_side)
+@register_failure("region", severity=0.5, area=_side, curve=(0.15, 0.3, 0.6))
 def region(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return context.level(frame, 0.0)
 
@@ -72,7 +72,7 @@ def shift_of(shape: Sequence[int], severity: float, context: FailureContext) -> 
     return round(distance * math.sin(angle)), round(distance * math.cos(angle))
 
 
-@register_failure("misaligned", severity=0.1, highest=0.5)
+@register_failure("misaligned", severity=0.1, highest=0.5, curve=(0.03, 0.08, 0.15))
 def misaligned(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     y, x = shift_of(frame.shape[1:], severity, context)
     return pad(frame, (x, -x, y, -y), mode="replicate")
@@ -89,14 +89,14 @@ def frozen(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame.lerp(other[0], severity)
 
 
-@register_failure("low_resolution", severity=0.5)
+@register_failure("low_resolution", severity=0.5, curve=(0.12, 0.25, 0.5))
 def low_resolution(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     block = max(2, round(severity * min(frame.shape[1:]) / 8))
     coarse = avg_pool2d(frame[None], block, ceil_mode=True)
     return interpolate(coarse, frame.shape[1:], mode="bilinear")[0]
 
 
-@register_failure("rmm", severity=0.5)
+@register_failure("rmm", severity=0.5, curve=(0.25, 0.5, 0.75))
 def rmm(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame * (context.uniform(frame) >= severity)
 

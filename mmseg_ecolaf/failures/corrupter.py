@@ -2,65 +2,125 @@
 
 from collections.abc import Sequence
 from random import Random
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..sensors import Frames, Modalities, Modality
+from ..sensors.frames import unpadded
 from .modes import Failure, FailureContext
 
 TRAINING_FAILURES = (
-    "zeroed", "black", "saturated", "noise", "noise:0.4", "noise:5", "low_resolution", "holes",
-    "speckled", "lost_packets", "covered", "row_noise",
+    "zeroed", "black", "saturated", "covered", "noise", "row_noise", "blur", "motion_blur",
+    "low_resolution", "compression", "dusk", "glare", "region", "holes", "speckled", "lost_packets",
 )  # fmt: skip
+# Of the damaged frames, these shares fail in two ways, and fail only in a rectangle.
+_TWICE, _PARTIAL = 0.2, 0.25
+# A view of exact zeros gets this level. Through a new network's layer norms, zeros stay zeros, and
+# each multiplies their gradient a thousandfold until it overflows.
+_OFF_ZERO = 0.01
+# A gate that had to find the slightest damage would find it in healthy frames too. It starts at
+# this point of each failure's curve, on which 1 is slight, 2 middling and 3 severe.
+_VISIBLE = 1.5
+
+
+def _severity(text: str, random: Random, least: float) -> Failure:
+    failure = Failure.parse(text)
+    mode = failure.mode
+    if mode.levels:
+        return failure
+    if ":" in text:
+        severity = failure.severity * random.uniform(0.7, 2)
+    else:
+        points = mode.curve[0] / 2, *mode.curve, 2 * mode.curve[-1]
+        severity = float(
+            np.interp(random.uniform(least, 4), np.linspace(0, 4, len(points)), points)
+        )
+    return Failure(failure.name, min(severity, mode.highest))
+
+
+def _span(length: int, random: Random) -> slice:
+    size = round(length * random.uniform(0.3, 1.3))
+    start = random.randint(-size // 2, length - size // 2)
+    return slice(max(start, 0), start + size)
+
+
+def _new_random() -> Random:
+    return Random(int(torch.randint(2**62, ())))  # follows the runner's seed
 
 
 class Corrupter:
     """Fails whole frames, or a rectangle of them, at random, and sometimes in two ways at once.
 
     Args:
-        failures: Each is drawn at 0.7 to 2 times its severity, as far as it allows.
+        failures: A ``name`` is drawn from slight to total, and a ``name:severity`` at 0.7 to 2
+            times that severity.
         prob: The share of frames that fail.
     """
 
     def __init__(self, failures: Sequence[str] = TRAINING_FAILURES, prob: float = 0.5) -> None:
-        self.failures, self.prob = [Failure.parse(text) for text in failures], prob
+        for text in failures:  # refuse a bad name before any data is read
+            Failure.parse(text)
+        self.failures, self.prob = list(failures), prob
 
-    def _draw(self, random: Random) -> Failure:
-        failure = random.choice(self.failures)
-        if failure.mode.levels:
-            return failure
-        severity = failure.severity * random.uniform(0.7, 2)
-        return Failure(failure.name, min(severity, failure.mode.highest))
-
-    @staticmethod
-    def _span(length: int, random: Random) -> slice:
-        size = round(length * random.uniform(0.3, 1.3))
-        start = random.randint(-size // 2, length - size // 2)
-        return slice(max(start, 0), start + size)
+    def _damage(
+        self, sensor: Modality, frame: Tensor, random: Random, least: float = 0
+    ) -> tuple[Tensor, Tensor]:
+        """A damaged copy of ``(C, H, W)``, and ``(1, H, W)`` that is 1 where it is intact."""
+        failed, patchy = frame, True
+        for _ in range(1 + (random.random() < _TWICE)):
+            failure = _severity(random.choice(self.failures), random, least)
+            failed = failure.apply(failed, FailureContext(sensor, str(random.random())))
+            patchy = patchy and (failure.mode.patchy or failure.mode.area is not None)
+        partial = random.random() < _PARTIAL
+        area: Any = (..., *(_span(n, random) if partial else slice(None) for n in frame.shape[1:]))
+        damaged, intact = frame.clone(), torch.ones_like(frame[:1])
+        damaged[area], intact[area] = failed[area], 0
+        return damaged, (damaged == frame).all(0, keepdim=True).float() if patchy else intact
 
     @torch.compiler.disable
     @torch.no_grad()
-    def __call__(self, sensor: Modality, frames: Tensor) -> tuple[Tensor, Tensor]:
-        """The corrupted ``(N, C, H, W)`` frames, and ``(N, 1, H, W)`` that is 1 where intact."""
-        random = Random(int(torch.randint(2**62, ())))  # follows the runner's seed
-        corrupted, intact = frames.clone(), torch.ones_like(frames[:, :1])
+    def __call__(
+        self, sensor: Modality, frames: Tensor, visibly: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The corrupted ``(N, C, H, W)`` frames, and ``(N, 1, H, W)`` that is 1 where intact.
+
+        Args:
+            visibly: Leave the slightest damage out.
+        """
+        random, corrupted, intact = _new_random(), frames.clone(), torch.ones_like(frames[:, :1])
         for index, frame in enumerate(frames):
             if random.random() < self.prob:
-                failed, patchy = frame, True
-                # Some frames fail twice. A dead sensor with noise on top then does not
-                # look like a noisy picture that a repairer could mend.
-                for _ in range(1 + (random.random() < 0.3)):
-                    context = FailureContext(sensor, str(random.random()))
-                    failure = self._draw(random)
-                    failed, patchy = failure.apply(failed, context), patchy and failure.mode.patchy
-                partial = random.random() < 0.4
-                spans = [self._span(n, random) if partial else slice(None) for n in frame.shape[1:]]
-                corrupted[index, :, spans[0], spans[1]] = failed[:, spans[0], spans[1]]
-                intact[index, :, spans[0], spans[1]] = 0
-                if patchy:
-                    intact[index] = (corrupted[index] == frame).all(0)
+                corrupted[index], intact[index] = self._damage(
+                    sensor, frame, random, _VISIBLE * visibly
+                )
         return corrupted, intact
 
     def all_sensors(self, frames: Frames, modalities: Modalities) -> Frames:
         return frames.with_pixels({s.name: self(s, frames.pixels[s.name])[0] for s in modalities})
+
+    @torch.compiler.disable
+    @torch.no_grad()
+    def damaged_views(
+        self, frames: Frames, samples: Sequence[Any], modalities: Modalities, share: float
+    ) -> Frames:
+        """A batch in which each sensor of each sample is damaged with the chance ``share``.
+
+        A sample that is one of its dataset's ``views`` always suffers the same damage, so that its
+        features can be cached.
+        """
+        draws, changed = _new_random(), {}
+        for sensor in modalities:
+            changed[sensor.name] = pixels = frames.pixels[sensor.name].clone()
+            for index, sample in enumerate(samples):
+                if draws.random() >= share or not frames.present[sensor.name][index]:
+                    continue
+                view = sample.get("view")
+                seed = f"{sample.get('sample_id')}/{view}/{sensor.name}"
+                random = Random(draws.random() if view is None else seed)
+                frame, inside = pixels[index], unpadded(sample.metainfo, pixels.shape)
+                damaged = self._damage(sensor, frame[inside], random)[0]
+                frame[inside] = damaged + _OFF_ZERO * (damaged == 0).all()
+        return frames.with_pixels(changed)

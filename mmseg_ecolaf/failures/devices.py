@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
+from torchvision.transforms.v2.functional import jpeg
 
 from .builtin import frozen
 from .modes import FailureContext, register_failure
@@ -21,12 +22,12 @@ def _pierced(frame: Tensor, severity: float, context: FailureContext, across: in
     return frame.where(~lost, frame.new_tensor(context.sensor.empty).view(-1, 1, 1))
 
 
-@register_failure("holes", severity=0.3, patchy=True)
+@register_failure("holes", severity=0.3, patchy=True, curve=(0.05, 0.2, 0.5))
 def holes(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return _pierced(frame, severity, context, _BLOBS)
 
 
-@register_failure("speckled", severity=0.1, patchy=True)
+@register_failure("speckled", severity=0.1, patchy=True, curve=(0.02, 0.1, 0.3))
 def speckled(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return _pierced(frame, severity, context, _SPECKS)
 
@@ -38,17 +39,17 @@ def _warped(frame: Tensor, angle: float, zoom: float) -> Tensor:
     return grid_sample(frame[None], grid, padding_mode="border", align_corners=False)[0]
 
 
-@register_failure("rotated", severity=3, highest=180)
+@register_failure("rotated", severity=3, highest=180, curve=(1, 3, 8))
 def rotated(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return _warped(frame, math.radians(severity) * context.random.choice((-1, 1)), 1)
 
 
-@register_failure("zoomed", severity=0.1)
+@register_failure("zoomed", severity=0.1, curve=(0.03, 0.1, 0.2))
 def zoomed(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return _warped(frame, 0, 1 + severity)
 
 
-@register_failure("lagging", severity=3, highest=100, frames_back=math.ceil)
+@register_failure("lagging", severity=3, highest=100, frames_back=math.ceil, curve=(1, 3, 10))
 def lagging(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frozen(frame, 1, context)
 
@@ -57,12 +58,14 @@ def _bottom(shape: tuple[int, int], share: float, context: FailureContext) -> tu
     return slice(shape[0] - round(share * shape[0]), None), slice(None)
 
 
-@register_failure("torn", severity=0.5, area=_bottom, frames_back=lambda _: 1)
+@register_failure(
+    "torn", severity=0.5, area=_bottom, frames_back=lambda _: 1, curve=(0.1, 0.3, 0.6)
+)
 def torn(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frozen(frame, 1, context)
 
 
-@register_failure("lost_packets", severity=0.2, patchy=True)
+@register_failure("lost_packets", severity=0.2, patchy=True, curve=(0.05, 0.2, 0.5))
 def lost_packets(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     lost = context.random.sample(range(_PACKETS), max(1, round(severity * _PACKETS)))
     packet = torch.arange(frame.shape[1], device=frame.device) * _PACKETS // frame.shape[1]
@@ -71,18 +74,29 @@ def lost_packets(frame: Tensor, severity: float, context: FailureContext) -> Ten
     )
 
 
-@register_failure("covered", severity=0.01, highest=0.1)
+@register_failure("covered", severity=0.01, highest=0.1, curve=(0.003, 0.01, 0.05))
 def covered(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     # In the dark, a sensor still reads a small offset and its own noise.
     dark = context.random.uniform(0, 3) + context.random.random() * context.normal(frame)
     return context.level(frame, 0.0).lerp(context.level(frame, 1.0), severity * dark.clamp_min(0))
 
 
-@register_failure("row_noise", severity=0.5, highest=10)
+@register_failure("row_noise", severity=0.5, highest=10, curve=(0.1, 0.4, 1.5))
 def row_noise(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame + severity * context.normal(frame[:1, :, :1])
 
 
-@register_failure("fixed_pattern", severity=0.5, highest=10)
+@register_failure("fixed_pattern", severity=0.5, highest=10, curve=(0.1, 0.4, 1.5))
 def fixed_pattern(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame + severity * context.normal(frame[:1, :1])
+
+
+@register_failure("compression", severity=0.8, curve=(0.5, 0.8, 0.95))
+def compression(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
+    values = context.to_values(frame)
+    low, high = values.min().clamp_max(0), values.max().clamp_min(1)
+    pictures = (255 * (values - low) / (high - low)).round().byte().cpu()
+    # JPEG holds three channels or one.
+    pictures = pictures[None] if len(frame) == 3 else pictures[:, None]
+    decoded = jpeg(pictures, max(1, round(100 * (1 - severity)))).reshape(frame.shape)
+    return context.from_values(low + (high - low) * decoded.to(frame) / 255)

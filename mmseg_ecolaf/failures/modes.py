@@ -41,6 +41,16 @@ class FailureContext:
         planes = [frame.new_full((1, 1), (value - mean) / std) for mean, std in pairs]
         return torch.stack(planes).expand_as(frame)
 
+    def to_values(self, frame: Tensor) -> Tensor:
+        """A frame with its normalisation undone, so that 0 is black and 1 is full scale."""
+        triples = zip(frame, self.sensor.mean, self.sensor.std, strict=True)
+        return torch.stack([plane * std + mean for plane, mean, std in triples])
+
+    def from_values(self, values: Tensor) -> Tensor:
+        """The inverse of :meth:`to_values`."""
+        triples = zip(values, self.sensor.mean, self.sensor.std, strict=True)
+        return torch.stack([(plane - mean) / std for plane, mean, std in triples])
+
 
 Corruption = Callable[[Tensor, float, FailureContext], Tensor]
 Area = Callable[[tuple[int, int], float, FailureContext], tuple[slice, slice]]
@@ -51,6 +61,7 @@ class _Mode:
     corrupt: Corruption
     severity: float
     highest: float
+    curve: tuple[float, ...]
     levels: tuple[float, ...] = ()
     area: Area | None = None
     constant: bool = False
@@ -61,6 +72,8 @@ class _Mode:
 
 
 _MODES: dict[str, _Mode] = {}
+# Users may give these modules' names to failures of their own. The published benchmark's are fixed.
+_REPLACEABLE = (".devices", ".optics")
 
 
 def register_failure(
@@ -68,6 +81,7 @@ def register_failure(
     *,
     severity: float = 1.0,
     highest: float = 1.0,
+    curve: tuple[float, ...] = (),
     levels: tuple[float, ...] = (),
     area: Area | None = None,
     constant: bool = False,
@@ -82,6 +96,8 @@ def register_failure(
         name: What configs call it: ``name`` or ``name:severity``.
         severity: The default severity.
         highest: A severity lies above 0 and at most here.
+        curve: A slight, a middling and a severe severity. By default its ``levels``, or else a
+            quarter, a half and all of ``severity``.
         levels: The only severities allowed, if they are discrete.
         area: Gives the rows and columns that fail, if the rest of the frame stays intact.
         constant: At the highest severity the result does not depend on the frame or the seed,
@@ -94,14 +110,13 @@ def register_failure(
     """
 
     def register(function: Corruption) -> Corruption:
-        # Any but the benchmark's own failures may be defined anew.
-        if (
-            name in _MODES and not _MODES[name].corrupt.__module__.endswith(".devices")
-        ) or not name.isidentifier():
+        taken = name in _MODES and not _MODES[name].corrupt.__module__.endswith(_REPLACEABLE)
+        if taken or not name.isidentifier():
             raise InputError(f"The failure name '{name}' is taken or is no identifier. Rename it.")
         needs = needs_other_frame or frames_back is not None
         traits = constant, all_at_once, needs, frames_back, patchy
-        _MODES[name] = _Mode(function, severity, highest, levels, area, *traits)
+        points = curve or levels or (severity / 4, severity / 2, severity)
+        _MODES[name] = _Mode(function, severity, highest, points, levels, area, *traits)
         return function
 
     return register
@@ -134,6 +149,13 @@ class Failure:
                 f"Bad severity in '{text}': '{name}' takes more than 0, up to {mode.highest:g}."
             )
         return cls(name, severity)
+
+    @classmethod
+    def curve(cls, text: str) -> list["Failure"]:
+        """Read ``'noise'`` as its slight, middling and severe level, or ``'noise:0.1:0.4'``."""
+        name, *given = str(text).split(":")
+        severities = given or cls.parse(name).mode.curve
+        return sorted({cls.parse(f"{name}:{s}") for s in severities}, key=lambda f: f.severity)
 
     @property
     def mode(self) -> _Mode:
@@ -170,3 +192,8 @@ class Failure:
         failed = frame.clone()
         failed[area] = self.mode.corrupt(frame.clone(), self.severity, context)[area]
         return failed
+
+
+def failure_names() -> list[str]:
+    """Every registered failure, in the order of registration."""
+    return list(_MODES)

@@ -16,11 +16,12 @@ from .modes import Failure, FailureContext
 
 @dataclass(frozen=True)
 class Scenario:
-    """Which sensors have failed, and how."""
+    """Which sensors have failed, and how; and whether the model is ``blind``, with no check."""
 
     failure: Failure
     failed: tuple[str, ...] = ()
     seed: int = 0
+    blind: bool = False
 
     @classmethod
     def from_test_cfg(
@@ -91,7 +92,5 @@ class FailureInjector:
                 self._failed[key] = self._fail(sensor, scenario)
             changed[sensor.name] = self._failed[key]
         frames = self.frames.with_pixels(changed)
-        if not (scenario.failure.removes and changed):  # only then is the model told
-            return frames
-        absent = dict.fromkeys(changed, (False,) * len(self.samples))
-        return Frames.of(frames.pixels, {**frames.present, **absent})
+        # Only a removal is announced to the model.
+        return frames.without(changed) if scenario.failure.removes and changed else frames

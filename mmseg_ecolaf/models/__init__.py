@@ -1,6 +1,8 @@
 """From a batch of frames to masses, labels and losses."""
 
 from .base import Request
+from .check.base import Check, Trust
+from .check.gate_check import GateCheck
 from .decode_heads.balanced_loss import BalancedLoss
 from .decode_heads.evidential import EvidentialHead
 from .decode_heads.fine import FineHead
@@ -10,12 +12,10 @@ from .experts.shared import SharedExperts
 from .experts.timm_backbone import TimmBackbone
 from .fusion.base import Fused, Fusion
 from .fusion.company import CompanyFusion
-from .fusion.read_out import ReadOut
 from .fusion.rules import AverageFusion, DempsterFusion
 from .preprocessor import SensorDataPreProcessor
-from .robust.calibrator import Calibrator
-from .robust.check import Check, Trust
-from .robust.gates import GateCheck
+from .read_out.base import ReadOut
+from .read_out.calibrator import Calibrator
 from .segmentors.base import SensorSegmentor
 from .segmentors.ecolaf import ECoLaF
 from .segmentors.late import LateFusion

@@ -15,7 +15,8 @@ from ..errors import InputError, not_finite
 from ..failures import Failure, FailureInjector, Scenario
 from ..results import Result, as_result
 from ..sensors import Frames, Modalities
-from .utils.audit import check_keys, upgrade_keys
+from ..sensors.modality import IGNORE
+from .utils.audit import check_keys
 from .utils.cache import Cache
 from .utils.maps import Maps, stored, top_class
 from .utils.weights import auditing_pretrained
@@ -34,7 +35,7 @@ class Request:
         other_frames: For failures such as ``frozen``, another sample's frame for each sample.
         logits: Add the host's ``seg_logits``.
         unread: The maps that slide inference need not hold, such as ``probabilities``.
-        lazy: Run only the experts that are trusted. Export asks for it.
+        blind: Skip the check, and so trust every sensor that is present.
     """
 
     detail: Literal["scores", "maps", "panel", "experts"] = "maps"
@@ -42,7 +43,7 @@ class Request:
     other_frames: Mapping[Failure, Sequence[Tensor]] | None = None
     logits: bool = True
     unread: Collection[str] = ()
-    lazy: bool = False
+    blind: bool = False
 
 
 def has_views(batch: Mapping[str, Any]) -> bool:
@@ -84,9 +85,12 @@ class SensorModel(BaseModel):
     LABEL_FIELDS: tuple[str, str]
     # Whether it takes frames of any size, as a segmentor does.
     ANY_SIZE: bool
-    # The sensors whose networks do not train, and whether that leaves only the check.
+    # The sensors whose networks do not train.
     frozen: tuple[str, ...] = ()
-    trains_only_check = False
+
+    @property
+    def all_frozen(self) -> bool:
+        return len(self.frozen) == len(self.modalities)
 
     def _configure_test(self, test_cfg: Mapping[str, Any] | None, *known: str) -> None:
         known = (*known, "drop_modalities", "failure", "failure_seed")
@@ -116,7 +120,9 @@ class SensorModel(BaseModel):
         """A predicted sample as plain arrays."""
         maps = {**stored(sample), "labels": self.labels_of(sample)[None]}
         if (experts := maps.pop("expert_probabilities", None)) is not None:
-            maps["expert_labels"] = top_class(experts.unflatten(0, (-1, self.num_classes)), 1)[:, 0]
+            experts = experts.unflatten(0, (-1, self.num_classes))
+            skipped = experts.sum(1) == 0
+            maps["expert_labels"] = top_class(experts, 1)[:, 0].masked_fill(skipped, IGNORE)
         arrays = {name: tensor.cpu().numpy() for name, tensor in maps.items()}
         return as_result(arrays, self.modalities.names, sample.get("missing_modalities", ()))
 
@@ -140,12 +146,7 @@ class SensorModel(BaseModel):
     def val_step(self, data: dict[str, Any]) -> list[Any]:
         return self.test_step(data)
 
-    def upgrade(self, state_dict: dict[str, Any], prefix: str = "") -> None:
-        """Bring an earlier release's weights, in place, to the form that this model loads."""
-        upgrade_keys(state_dict, prefix)
-
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        self.upgrade(state_dict, prefix)
         stored = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
         check_keys(stored, self.state_dict())
         super()._load_from_state_dict(state_dict, prefix, *args)

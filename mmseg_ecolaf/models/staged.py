@@ -1,6 +1,7 @@
 """The model as four stages: check, experts, fusion and read-out."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -14,19 +15,22 @@ from mmseg.utils import add_prefix
 from .. import belief
 from ..errors import InputError
 from ..sensors import Frames
+from ..sensors.frames import unpadded
 from ..sensors.modality import IGNORE
-from .base import Request, SensorModel
+from .base import Request, Samples, SensorModel
+from .check.base import Check, Trust
 from .experts.base import Experts, Features
-from .fusion.base import Fusion
+from .fusion.base import Fused, Fusion
 from .fusion.company import CompanyFusion
-from .fusion.read_out import ReadOut
-from .robust.check import Check, Trust
+from .fusion.trust import TrustRule
+from .read_out.base import ReadOut
 from .utils.branch import when
-from .utils.maps import Maps, top_class, upsample
+from .utils.cache import Cache
+from .utils.maps import Maps, planes_of, top_class, upsample, with_gaps
 
 Settings = Mapping[str, Any] | None
-# An expert with under this share of the most trusted one's trust changes no label.
-_NEGLIGIBLE, _COARSE = 1e-3, (16, 16)
+# The chance that a sensor of a training sample is damaged, if the check inspects them.
+DAMAGED_SHARE = 0.3
 
 
 def build_stage(what: str, default: str, settings: Settings, **given: Any) -> Any:
@@ -65,7 +69,7 @@ class StagedModel(SensorModel):
     def _add_stages(
         self, check: Settings, health: Settings, fusion: Fusion, read_out: Settings, calibrate: bool
     ) -> None:
-        """Call it after ``experts`` is set: stored optimisers list the parameters in this order."""
+        """Call it after ``experts`` is set: an optimiser lists their parameters first."""
         if (check is not None and health is not None) or (read_out is not None and calibrate):
             raise InputError(
                 "`health` is short for a `check`, and `calibrate` for a `read_out`. Give only one "
@@ -74,19 +78,38 @@ class StagedModel(SensorModel):
         what, default = ("check", "Check") if health is None else ("health", "GateCheck")
         self.check = build_stage(what, default, check or health, modalities=list(self.modalities))
         self.fusion = fusion
+        fusion.trust = TrustRule(fusion.sensors) if self.check.inspects else None
         default, sensors = "Calibrator" if calibrate else "ReadOut", len(self.modalities)
         self.read_out = build_stage("read_out", default, read_out, sensors=sensors, eps=fusion.eps)
 
     def maps(self, frames: Frames, request: Request) -> Maps:
-        if self.graphed:
-            torch.compiler.cudagraph_mark_step_begin()
-        frames, trust = self.check(frames, request.cache)
-        if request.lazy:
-            logits = self._logits_if_trusted(frames, trust)
-        else:
-            logits = request.cache.by_sensor(self._logits, frames.wanted)
+        logits, trust = self._hear(frames, request)
         maps = self._fuse_and_read(logits, trust, self._output_size(frames), request.detail)
         return self._lasting(maps)
+
+    def fused(self, frames: Frames, request: Request) -> Fused:
+        """What the first three stages make of a batch."""
+        return self.fusion(*self._hear(frames, request), self.experts.align_corners)
+
+    def _hear(self, frames: Frames, request: Request) -> tuple[dict[str, Tensor], Trust]:
+        """The check, and then the experts that can matter."""
+        if self.graphed:
+            torch.compiler.cudagraph_mark_step_begin()
+        trust = Trust(frames.presence, tuple(frames.pixels))
+        if not request.blind:
+            frames, trust = self.check(frames, request.cache)
+        traced = torch.compiler.is_compiling()
+        if trust.findings is None and not traced:
+            return request.cache.by_sensor(self._logits, frames.wanted), trust
+        needed = self.fusion.needed(trust)
+        trust = trust.only(needed)
+        if traced:
+            pairs = zip(frames.pixels.items(), needed.unbind(1), strict=True)
+            return {name: self._logits_if(runs, name, x) for (name, x), runs in pairs}, trust
+        skipped = [
+            n for n, runs in zip(trust.sensors, needed.any(0).tolist(), strict=True) if not runs
+        ]
+        return request.cache.by_sensor(self._logits, frames.without(skipped).wanted), trust
 
     def _lasting(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """A CUDA graph writes over its outputs at the next step."""
@@ -95,15 +118,10 @@ class StagedModel(SensorModel):
     def _logits(self, pixels: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return self._lasting(self.experts(pixels))
 
-    def _logits_if_trusted(self, frames: Frames, trust: Trust) -> dict[str, Tensor]:
-        """Zeros for a sensor whose trust is negligible, in a form that an ONNX file can skip."""
-        grids = dict.fromkeys(frames.pixels, _COARSE)
-        levels = trust.maps(grids, partial(upsample, size=_COARSE))[0].mean((2, 3))
-        needed, logits = levels > _NEGLIGIBLE * levels.amax(1, keepdim=True), {}
-        for (name, pixels), own in zip(frames.pixels.items(), needed.unbind(1), strict=True):
-            found = self.experts({name: pixels})[name]
-            logits[name] = when(own, partial(list, [found]), [found.new_zeros(found.shape)])[0]
-        return logits
+    def _logits_if(self, needed: Tensor, name: str, pixels: Tensor) -> Tensor:
+        """Zeros unless some sample needs them, in a form that an ONNX file can skip."""
+        logits = self.experts({name: pixels})[name]
+        return when(needed, lambda: [logits], [logits.new_zeros(logits.shape)])[0]
 
     def _output_size(self, frames: Frames) -> Sequence[int]:
         return frames.size
@@ -113,28 +131,21 @@ class StagedModel(SensorModel):
     ) -> Maps:
         resize = partial(upsample, size=size, align_corners=self.experts.align_corners)
         fused = self.fusion(logits, trust, self.experts.align_corners)
-        findings = trust.findings()
-        if findings:
-            fused = fused._replace(disputed=upsample(findings["disputed"], fused.mass.shape[2:]))
-        maps = self.read_out(fused, resize, detail == "scores") | findings
-        if findings:
-            maps["disputed"] = resize(fused.disputed)
+        maps = self.read_out(fused, resize, detail == "scores")
+        if trust.findings is not None and trust.findings.comparison is not None:
+            maps["offset"] = trust.findings.comparison.offset.flatten(1)[..., None, None]
         if detail == "experts":
             maps["expert_probabilities"] = self._own_probabilities(logits, resize)
         elif detail == "panel":
             own = {name: resize(self._own_labels(name, x)) for name, x in logits.items()}
-            maps["expert_labels"] = self._by_sensor(own)
+            unlabelled = torch.full_like(next(iter(own.values())), IGNORE)
+            maps["expert_labels"] = torch.cat([own.get(n, unlabelled) for n in trust.sensors], 1)
         return maps
 
     def _own_labels(self, name: str, logits: Tensor) -> Tensor:
         """An expert that was skipped has logits of 0, and no label."""
         labels = top_class(self.fusion.alone(name, logits)[:, :-1], 1)
         return labels.masked_fill(logits[:, :1] == 0, IGNORE).byte()
-
-    def _by_sensor(self, own: Mapping[str, Tensor]) -> Tensor:
-        """On one channel axis, with zeros for an absent sensor."""
-        absent = torch.zeros_like(next(iter(own.values())))
-        return torch.cat([own.get(name, absent) for name in self.modalities.names], dim=1)
 
     def _own_probabilities(
         self, logits: Mapping[str, Tensor], resize: Callable[[Tensor], Tensor]
@@ -144,7 +155,14 @@ class StagedModel(SensorModel):
             name: belief.dsmp(resize(self.fusion.alone(name, values)), self.fusion.eps)
             for name, values in logits.items()
         }
-        return self._by_sensor(own)
+        return with_gaps(own, self.modalities.names)
+
+    def training_views(self, frames: Frames, samples: Samples, share: float) -> Frames:
+        """A training batch, with that ``share`` of its frames damaged if the check inspects."""
+        corrupter = getattr(self.check, "corrupter", None)
+        if corrupter is None:
+            return frames
+        return corrupter.damaged_views(frames, samples, self.modalities, share)
 
     def _fused_losses(
         self, logits: Mapping[str, Tensor], trust: Trust, label: Tensor
@@ -152,50 +170,79 @@ class StagedModel(SensorModel):
         mass = self.fusion(logits, trust, self.experts.align_corners).mass
         return self.experts.loss_by_mass(mass, label)
 
+    def _alone_losses(
+        self, logits: Mapping[str, Tensor], seen_by: Callable[[Sequence[str]], Tensor]
+    ) -> dict[str, Tensor]:
+        """Each expert's loss by itself, which also tells the trust which sensor is best."""
+        weight = self.fusion.alone_weight if self.expert_loss is None else self.expert_loss
+        losses, rule = {}, self.fusion.trust
+        for name in logits if weight or rule is not None else ():
+            mass = self.fusion.alone(name, logits[name])
+            loss: Any = sum(self.experts.loss_by_mass(mass, seen_by([name])).values())
+            if rule is not None:
+                rule.note_loss(name, loss)
+            if weight and name not in self.frozen:
+                losses[f"{name}.loss_alone"] = weight / len(self.modalities) * loss
+        return losses
+
+    def _training_trust(self, frames: Frames, samples: Samples) -> Trust:
+        """What the check makes of a training batch, in which padding is no damage."""
+        if not self.check.inspects:
+            return Trust(frames.presence, tuple(frames.pixels))
+        trust = self.check(frames, Cache())[1]
+        padding = frames.presence.new_ones(len(samples), 1, *frames.size)
+        for plane, sample in zip(padding, samples, strict=True):
+            plane[unpadded(sample.metainfo, plane.shape)].zero_()
+        intact = trust.findings.intact
+        intact = intact.maximum(upsample(padding, intact.shape[2:]) * trust.of(trust.sensors))
+        return replace(trust, findings=trust.findings._replace(intact=intact))
+
     def _label_losses(
-        self, frames: Frames, features: Mapping[str, Features], label: Tensor
+        self, frames: Frames, samples: Samples, features: Mapping[str, Features], label: Tensor
     ) -> dict[str, Tensor]:
         """The loss of all sensors together, and of any subsets that the fusion trains on."""
         logits = {name: self.experts.logits(name, own) for name, own in features.items()}
-        trust = Trust(frames.presence, tuple(frames.pixels))
+        trust = self._training_trust(frames, samples)
         subsets = self.fusion.prepare_step(list(logits), label)
         losses = add_prefix(self._fused_losses(logits, trust, label), "decode")
+        if self.fusion.trust is not None and trust.findings is not None:
+            losses["loss_trust"] = self.fusion.trust.running_cost(
+                trust.findings, trust.of(trust.sensors)
+            )
 
         def seen_by(names: Sequence[str]) -> Tensor:
-            return label.where(trust.of(names).amax(1) > 0, self.experts.ignore_index)
+            present = planes_of(frames.presence, trust.sensors, names).amax(1)
+            return label.where(present[:, None, None] > 0, self.experts.ignore_index)
 
-        alone_weight = self.fusion.alone_weight if self.expert_loss is None else self.expert_loss
-        for name in (name for name in logits if alone_weight and name not in self.frozen):
-            own = self.experts.loss_by_mass(self.fusion.alone(name, logits[name]), seen_by([name]))
-            losses[f"{name}.loss_alone"] = alone_weight / len(self.modalities) * sum(own.values())
+        losses |= self._alone_losses(logits, seen_by)
         for names, weight in subsets.items():
             own = self._fused_losses({name: logits[name] for name in names}, trust, seen_by(names))
             losses["loss_subset"] = losses.get("loss_subset", 0) + weight * sum(own.values())
         return losses
 
-    def upgrade(self, state_dict: dict[str, Any], prefix: str = "") -> None:
-        """What the weights were trained without is added as zeros, so they predict the same."""
-        super().upgrade(state_dict, prefix)
-        for key, own in self.check.state_dict().items():
-            # A gate that the checkpoint lacks altogether starts with its own `sinking`.
-            owner, _, name = f"{prefix}check.{key}".rpartition(".")
-            stored_gate = name == "sinking" and f"{owner}.overall.weight" in state_dict
-            if key.startswith("agreement.") or stored_gate:
-                state_dict.setdefault(f"{prefix}check.{key}", torch.zeros_like(own))
-        fusion = f"{prefix}fusion."
-        if not isinstance(self.fusion, CompanyFusion) or f"{fusion}began_plain" in state_dict:
-            return
-        state_dict |= {fusion + k: v for k, v in self.fusion.weights_for_plain_experts().items()}
-        outputs = self.num_classes + 1
-        for key, own in self.state_dict().items():
-            stored = state_dict.get(prefix + key)
-            if stored is not None and stored.shape[:1] == (outputs,) != own.shape[:1]:
-                zeros = [torch.zeros_like(stored)] * (self.fusion.terms - 1)
-                state_dict[prefix + key] = torch.cat([stored, *zeros])
+    def fusion_state_for(self, weights: Mapping[str, Any], prefix: str = "") -> dict[str, Tensor]:
+        """What ``CompanyFusion`` lacks in the ``weights`` of experts of the plain rule."""
+        if not isinstance(self.fusion, CompanyFusion):
+            return {}
+        state = {f"{prefix}fusion.{k}": v for k, v in self.fusion.state_for_plain_experts().items()}
+        return state if state.keys().isdisjoint(weights) else {}
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if lacking := self.fusion_state_for(state_dict, prefix):
+            # Such experts get corrections of zero, and so predict as they did.
+            state_dict |= lacking
+            for key, own in self.experts.state_dict(prefix=f"{prefix}experts.").items():
+                stored = state_dict.get(key, own)
+                if stored.shape[:1] == (self.num_classes + 1,) != own.shape[:1]:
+                    zeros = [torch.zeros_like(stored)] * (self.fusion.terms - 1)
+                    state_dict[key] = torch.cat([stored, *zeros])
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def train(self, mode: bool = True) -> Any:
         super().train(mode)
         for name in self.frozen:
             for module in self.experts.modules_of(name):
                 module.eval()
+        if self.all_frozen:  # the class prior must stay the one that the experts learnt with
+            self.fusion.eval()
         return self

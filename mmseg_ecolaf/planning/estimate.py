@@ -13,8 +13,8 @@ from mmengine.registry import MODELS
 
 from ..sensors import Frames
 
-# Learning the sensors' agreement, and calibrating.
-_FIXED_SECONDS = 40
+# Fitting the check and the calibrator.
+_FIXED_SECONDS = 90
 
 
 def _seconds(function: Callable[[], Any]) -> float:
@@ -43,7 +43,8 @@ def training_seconds(config: Config, entry: dict[str, Any], train: int, val: int
     shared.forward = lambda pixels: {n: [x.repeat(2, 1, 1, 1) for x in found[n]] for n in pixels}
     step = _seconds(lambda: model.parse_losses(model(**batch, mode="loss"))[0].backward()) / 2
     samples, views = train * config.train_cfg.max_epochs, dataset.get("views")
-    passes = (train * views if views else samples) + 3 * val
+    # Each view, and each frame of the calibrator, is also seen damaged.
+    passes = (2 * train * views if views else samples) + 3 * val
     waiting = loading / (1 + config.train_dataloader.num_workers)
     return _FIXED_SECONDS + passes * (backbone + loading) + samples * (step + waiting)
 

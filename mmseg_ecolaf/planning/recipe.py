@@ -22,11 +22,11 @@ class _Budget(NamedTuple):
     pixels: float
 
 
-# A CPU's is about ten minutes of one core. On a GPU the data's own needs come first.
+# A CPU's is about ten minutes of two cores. On a GPU the data's own needs come first.
 _BUDGETS = {False: _Budget(9e5, (256, 1200), 1e9), True: _Budget(math.inf, (256, 1400), 1e11)}
 _FEWEST_SAMPLES, _EPOCHS = 1800, {False: 12, True: 40}
-# What the feature cache holds by default.
-_CACHED_PATCHES = 6e6
+# Half of what the feature cache holds by default, since each view has a damaged copy.
+_CACHED_PATCHES = 3e6
 
 
 class Recipe(NamedTuple):

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..compat.checkpoints import read_checkpoint
-from ..engine.description import description_of
+from ..checkpoints.description import description_of
+from ..checkpoints.migration import open_checkpoint
 from ..errors import InputError
 
 # The settings that decide what a sensor's expert sees.
@@ -24,7 +24,7 @@ def build_on(
     path: Path, sensors: Sequence[dict[str, Any]], classes: Sequence[str], fresh: Start
 ) -> Start:
     """If only sensors are added, the others stay frozen, and get their old units in ``sensors``."""
-    stored = description_of(read_checkpoint(path), path) or {"model": {}}
+    stored = description_of(open_checkpoint(path)) or {"model": {}}
     model = stored["model"]
     if model.get("decode_head", {}).get("type") != "FineHead" or "experts" not in model:
         raise InputError(

@@ -10,7 +10,7 @@ from mmpretrain.registry import MODELS
 
 from ..errors import InputError
 from ..models.base import Request, Samples
-from ..models.staged import Settings, StagedModel
+from ..models.staged import DAMAGED_SHARE, Settings, StagedModel
 from ..models.utils.cache import Cache
 from ..models.utils.maps import Maps
 from ..sensors import Frames
@@ -79,6 +79,11 @@ class StagedClassifier(StagedModel, SensorClassifier):
     def maps(self, frames: Frames, request: Request) -> Maps:
         return {name: x[..., 0, 0] for name, x in super().maps(frames, request).items()}
 
+    def frame_losses(self, frames: Frames, samples: Samples, label: Tensor) -> dict[str, Tensor]:
+        frames = self.training_views(frames, samples, DAMAGED_SHARE)
+        features, losses = self.experts.training_features(frames)
+        return losses | self._label_losses(frames, samples, features, label[:, None, None])
+
 
 @MODELS.register_module()
 class EvidentialLateClassifier(StagedClassifier):
@@ -107,8 +112,3 @@ class EvidentialLateClassifier(StagedClassifier):
             self.modalities, stream, from_scratch, self.num_classes, rule.eps
         )
         self._add_stages(check, health, rule, read_out, calibrate=False)
-
-    def frame_losses(self, frames: Frames, samples: Samples, label: Tensor) -> dict[str, Tensor]:
-        features, losses = self.experts.training_features(frames)
-        losses |= self._label_losses(frames, features, label[:, None, None])
-        return losses | self.check.loss(frames, samples)

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from mmpretrain.registry import HOOKS, MODELS
 
+from .. import belief
 from ..datasets.base import entries, members
 from ..errors import InputError
 from ..models.base import Samples, unwrap
@@ -32,6 +33,7 @@ _KNOWN_SHARE, _FADING = 0.9, 8
 _LEAST_SKILL = 0.02
 _SHARPNESSES = [2 ** (step / 2) for step in range(12)]
 _FAR = 1e12
+_NO_LABEL = -1  # 255 may be a class
 
 
 @MODELS.register_module()
@@ -78,9 +80,12 @@ class NeighbourHead(BaseModule):
         """The logarithm of the mass, as ``(N, K+1, 1, 1)``."""
         distances = self._distances(self.describe(features), self.filled > 0)
         remoteness = (distances.amin(1, keepdim=True) / self.radius).clamp_max(10)
-        belief = self.skill / (1 + remoteness**_FADING)
-        classes = belief * (-self.sharpness * distances.log()).softmax(1)
-        return torch.cat([classes, 1 - belief], dim=1).clamp_min(1e-30).log()[..., None, None]
+        committed = self.skill / (1 + remoteness**_FADING)
+        classes = committed * (-self.sharpness * distances.log()).softmax(1)
+        return torch.cat([classes, 1 - committed], dim=1).clamp_min(1e-30).log()[..., None, None]
+
+    def loss_by_mass(self, mass: Tensor, label: Tensor) -> dict[str, Tensor]:
+        return {"loss": belief.dsmp_nll(mass, label, ignore_index=_NO_LABEL)}
 
     def fit(self, vectors: Tensor, labels: Tensor, recordings: Tensor) -> None:
         """Remember the frames. Each is then judged by other recordings, as a new one will be."""
@@ -114,7 +119,7 @@ class NeighbourHead(BaseModule):
 class NeighbourClassifier(StagedClassifier):
     """The four stages, with a ``NeighbourHead`` for each sensor on one frozen backbone.
 
-    ``MemoryHook`` fills the heads before training, which then has only the gates to learn.
+    ``MemoryHook`` fills the heads before training, which then has only the trust to learn.
 
     Args:
         backbone: Any that returns feature maps. They are averaged over the picture.
@@ -143,15 +148,14 @@ class NeighbourClassifier(StagedClassifier):
         shared = {"type": "SharedExperts", **(experts or {})}
         self.experts = build_experts(self.modalities, shared, parts, None, from_scratch, dict)
         self._add_stages(check, health, self._build_fusion(fusion), read_out, calibrate=False)
-        if any(p.requires_grad for p in self.experts.parameters()) or not [
-            *self.check.parameters()
-        ]:
-            raise InputError("NeighbourClassifier trains its gates: give it `health`, no adapters.")
+        self.experts.ignore_index = _NO_LABEL
+        if any(p.requires_grad for p in self.experts.parameters()) or not self.check.inspects:
+            raise InputError("NeighbourClassifier trains its trust: give it `health`, no adapters.")
 
     def frame_losses(self, frames: Frames, samples: Samples, label: Tensor) -> dict[str, Tensor]:
         if not self.experts.head(self.modalities[0].name).filled.any():
             raise InputError("NeighbourClassifier needs a MemoryHook in `default_hooks`.")
-        return self.check.loss(frames, samples)
+        return super().frame_losses(frames, samples, label)
 
 
 def _recordings(samples: Sequence[Mapping[str, Any]]) -> list[int]:

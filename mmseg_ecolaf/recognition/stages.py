@@ -9,7 +9,7 @@ from mmengine.runner import Runner
 
 from mmpretrain.registry import HOOKS
 
-from ..compat.checkpoints import read_checkpoint
+from ..checkpoints.migration import open_checkpoint
 from ..engine.work_dir import last_checkpoint
 from ..errors import InputError
 from ..models.base import unwrap
@@ -58,7 +58,7 @@ class StagedTrainingHook(Hook):
                     f"{source} holds no trained '{name}' stream. Train {Path(source).name}.py "
                     "first, or let `ecolaf trials` run every stage."
                 )
-            checkpoint = read_checkpoint(path)
+            checkpoint = open_checkpoint(path)
             self._refuse(_videos(checkpoint) - allowed, path)
             stream, stored = model.experts[name], checkpoint.get("state_dict", {})
             try:

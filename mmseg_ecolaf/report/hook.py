@@ -13,6 +13,7 @@ from mmseg.registry import HOOKS
 from ..compat.runner import is_training
 from ..compat.terminal import tell
 from ..datasets.base import members
+from ..evaluation.plan import curve_failures
 from ..evaluation.sweep import DEFAULT_FAILURES, Sweep
 from ..failures import Failure
 from ..sensors.modality import IGNORE
@@ -47,6 +48,7 @@ def _report(sweep: Sweep, checkpoint: str) -> record.Report:
         "inference": model.test_cfg.get("mode", "whole") + (", TTA" if sweep.merge_views else ""),
         "failure_seed": sweep.own.seed,
         "failures": failures,
+        "curves": sweep.curves(),
         "conditions": {name: conditions[name] for name in (*order, *sorted(conditions))},
     }
 
@@ -59,6 +61,8 @@ class MissingModalityHook(Hook):
         failures: Failure modes, as ``name`` or ``name:severity``.
         subsets: The survivors to score, such as ``rgb+depth``. By default, all non-empty subsets.
         validate: Also run during validation, where ``save_best='zeroed/mean'`` can use it.
+        curves: Failures to score at rising severity for each sensor, beside using the sensor
+            blindly and removing it. Each is a ``name``, ``name:severity:severity...``, or ``all``.
     """
 
     priority = "HIGHEST"  # only then do its metrics reach the log and the checkpoint hook
@@ -68,11 +72,13 @@ class MissingModalityHook(Hook):
         failures: str | Sequence[str] = DEFAULT_FAILURES,
         subsets: Sequence[str] | None = None,
         validate: bool = False,
+        curves: str | Sequence[str] = (),
     ) -> None:
         self.failures = [failures] if isinstance(failures, str) else failures
         for text in self.failures:  # refuse a bad name before any data is read
             Failure.parse(text)
-        self.subsets, self.validate = subsets, validate
+        curve_failures(curves)
+        self.subsets, self.validate, self.curves = subsets, validate, curves
         self.sweep: Sweep | None = None
 
     def save(self, report: record.Report, folder: Path) -> None:
@@ -83,7 +89,10 @@ class MissingModalityHook(Hook):
         ignore, dataset = getattr(metric, "ignore_index", IGNORE), loop.dataloader.dataset
         absent: Any = getattr(metric, "nan_to_num", None)
         absent = "unlabelled" if getattr(metric, "labelled_only", False) else absent
-        self.sweep = Sweep(runner.model, self.failures, self.subsets, dataset, ignore, absent)
+        curves = () if is_training(runner) else self.curves
+        self.sweep = Sweep(
+            runner.model, self.failures, self.subsets, dataset, ignore, absent, curves
+        )
         pictured = self.sweep.model.ANY_SIZE and not is_training(runner)
         self.worst = WorstFrames(self.sweep.model, dataset.metainfo, ignore) if pictured else None
 

@@ -6,6 +6,7 @@ from typing import Any
 from .by_class import SCORES, background, class_table, mean_of, without_background
 from .marks import losses
 from .record import Report
+from .severity import severity_table
 from .tables import Runs, Table, dig, fullest, rows_of, setting, subset_table
 
 _SIGNALS = {
@@ -121,6 +122,7 @@ def checks(name: str, report: Report) -> list[Table]:
     """How often the check spoke up, and how well it found shifts."""
     tables = [
         _by_failure(name, report, "alarms", "Frames with an alarm (%)"),
+        _by_failure(name, report, "disputes", "Frames that are disputed (%)"),
         _by_failure(name, report, "offset_error", "Median error of the offset, in pixels"),
     ]
     return [table for table in tables if table.rows]
@@ -154,6 +156,7 @@ def single(report: Report) -> list[Table]:
         subset_table(f"{metric} (%) on {setting(report)}", failures, metric),
         *_foregrounds({label: (report, label) for label in failures}, ""),
         *overview({"this run": report}),
+        *severity_table("this run", report),
     ]
 
 
@@ -168,7 +171,7 @@ def comparison(runs: Runs, published: Mapping[str, Any] | None = None) -> list[T
         tables += _foregrounds({n: (run, label) for n, run in runs.items()}, f", failure: {label}")
     tables += overview(runs)
     for name, run in runs.items():
-        tables += checks(name, run)
+        tables += severity_table(name, run) + checks(name, run)
         if metric == "mIoU":
             tables += _conditions(name, run)
             tables += [class_table(name, run, next(iter(run["failures"])), own) for own in SCORES]

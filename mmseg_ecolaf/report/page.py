@@ -41,10 +41,17 @@ def html(
     notes: Sequence[str],
     curves: Mapping[str, Any],
     worst: Mapping[str, Any],
+    severities: Mapping[str, Any],
 ) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     return environment.get_template("page.html").render(
-        tables=tables, notes=notes, curves=curves, worst=worst, axis_end=_axis_end, ticks=_ticks
+        tables=tables,
+        notes=notes,
+        curves=curves,
+        worst=worst,
+        severities=severities,
+        axis_end=_axis_end,
+        ticks=_ticks,
     )

@@ -113,6 +113,10 @@ def _check(report: Report) -> None:
             _check_confusion(scores["confusion"], len(report["classes"]))
     for own in (own for own in report["conditions"].values() if "confusion" in own):
         _check_confusion(own["confusion"], len(report["classes"]))
+    for point in report.get("curves", ()):
+        numbers += [point[key] for key in ("score", "blind", "removed")]
+        if not isinstance(point["failure"] + point["sensor"], str) or not point["severity"] > 0:
+            raise TypeError("a point of a curve has no failure, sensor or severity")
     for frame in report.get("worst", ()):
         numbers.append(frame["wrong"])
     if not numbers or not all(isinstance(number, int | float | None) for number in numbers):

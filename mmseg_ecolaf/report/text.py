@@ -21,6 +21,8 @@ _LATEX = {
     "Ω": r"$\Omega$",
     "†": r"\dag{}",
     "‡": r"\ddag{}",
+    "§": r"\S{}",
+    "¶": r"\P{}",
     "\n": " ",
     **{character: f"\\{character}" for character in "&%$#_{}"},
 }

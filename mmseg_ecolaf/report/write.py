@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import atomic_path
-from . import marks, published, record
+from . import marks, published, record, severity
 from .curves import curves_of
 from .layout import comparison
 from .page import html, worst_frames
@@ -45,10 +45,12 @@ def write_report(
     notes += [f"Inference. {'; '.join(modes)}."]
     notes += [published.NOTE] if with_published else []
     tables = comparison(reports, published.published_beside(first) if with_published else None)
-    notes += [marks.NOTE] if any(table.marks for table in tables) else []
+    signs = set("".join(sign for table in tables for sign in table.marks.values()))
+    notes += [note for note in (marks.NOTE, severity.NOTE) if signs & set(note)]
     paths = dict(zip(reports, map(Path, runs), strict=True))
     worst = {name: worst_frames(reports[name], path) for name, path in paths.items()}
-    page = partial(html, curves=curves_of(paths), worst=worst)
+    charts = {name: severity.charts(report) for name, report in reports.items()}
+    page = partial(html, curves=curves_of(paths), worst=worst, severities=charts)
     renderers: dict[str, Any] = dict(zip(FORMATS, (markdown, to_csv, latex, page), strict=True))
     for extension in formats:
         with atomic_path(Path(out, f"report.{extension}")) as scratch:

@@ -1,6 +1,6 @@
 """A batch of frames by sensor, with who is present."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,6 +75,19 @@ class Frames:
     def crop(self, window: Window) -> "Frames":
         rows, columns = (slice(*span) for span in window)
         return self.with_pixels({name: x[..., rows, columns] for name, x in self.pixels.items()})
+
+    def random_crop(self, size: Sequence[int]) -> "Frames":
+        """A window of at most this height and width."""
+        sides = [min(pair) for pair in zip(size, self.size, strict=True)]
+        top, left = (
+            int(torch.randint(n - s + 1, ())) for n, s in zip(self.size, sides, strict=True)
+        )
+        return self.crop(((top, top + sides[0]), (left, left + sides[1])))
+
+    def without(self, names: Collection[str]) -> "Frames":
+        """With these sensors absent from every sample."""
+        absent = dict.fromkeys(names, (False,) * len(self.presence))
+        return Frames.of(self.pixels, {**self.present, **absent})
 
     def without_gaps(self, name: str) -> Tensor:
         """A sensor's frames, with another sample's in each gap, so batch norm sees real data."""

@@ -178,7 +178,7 @@ class PackSensors(BaseTransform):
     META_KEYS = (
         "img_path", "seg_map_path", "ori_shape", "img_shape", "scale_factor", "flip",
         "flip_direction", "reduce_zero_label", "sample_id", "sample_idx", "conditions",
-        "missing_modalities", "input_files",
+        "missing_modalities", "input_files", "view",
     )  # fmt: skip
 
     def labelled(self, results: Results) -> BaseDataElement:

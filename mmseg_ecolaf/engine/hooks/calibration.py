@@ -1,14 +1,12 @@
 """Fitting the calibrator on frames that the experts have not trained on."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import ceil
 from random import Random
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import all_reduce, broadcast
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import Tensor
@@ -17,17 +15,14 @@ from torch.nn.functional import interpolate
 from mmseg.registry import HOOKS
 
 from ...errors import InputError
-from ...models.base import unwrap
-from ...models.robust.calibrator import Calibrator
-from ...models.robust.gates import GateCheck
+from ...models.base import Request, unwrap
+from ...models.read_out.calibrator import Calibrator
 from ...models.staged import StagedModel
-from ...models.utils.cache import Cache
+from ...models.utils.cache import AnswerCache
 from ...sensors.frames import Frames, unpadded
 from ...sensors.modality import IGNORE
-from .agreement import agreement_of
 
 _PATCH = 64  # of the masses' pixels; bounds the memory at any image size
-_BATCH = 8
 # A checkpoint between two validations gets this share of the frames and steps.
 _INTERIM = 1 / 8
 
@@ -56,83 +51,47 @@ def _saves_now(hook: CheckpointHook, runner: Runner) -> bool:
     return every(runner, hook.interval, hook.save_begin)
 
 
-def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
-    """Patches of mass, conflict, trust and label.
+def _cases(model: StagedModel, frames: Frames, samples: Any, random: Random) -> Iterator[Frames]:
+    """With all sensors, with each alone and without each; then with each damaged, and with all.
 
-    They come with all sensors, with each alone, without each, and from corrupted frames.
+    Every frame is seen in each case. If only some were, the calibrator would put the errors of a
+    hard frame down to the case that it happened to get.
     """
+    names = model.modalities.names
+    absent = [(), *(set(names) - {name} for name in names), *({name} for name in names)]
+    absent += [random.sample(names, len(names) // 2)] if len(names) > 3 else []
+    for lost in dict.fromkeys(map(frozenset, absent)):
+        if len(lost) < len(names):
+            yield frames.without(lost)
+    if model.check.inspects:
+        damaged = model.training_views(frames, samples, 1)
+        yield from (frames.with_pixels({name: damaged.pixels[name]}) for name in names)
+        yield from [damaged] * (len(names) > 1)
+
+
+def _examples(model: StagedModel, batch: dict[str, Any], random: Random) -> Iterator[list[Tensor]]:
+    """Patches of the fused mass, the calibrator's clues and the labels."""
     data = model.data_preprocessor(batch, False)
-    inputs, samples, sensors = data["inputs"], data["data_samples"], len(model.modalities)
-    size = inputs.shape[2:]
+    inputs, samples = data["inputs"], data["data_samples"]
+    size, request = inputs.shape[2:], Request(cache=AnswerCache())
     crop = model.window or size
     rows, columns = (_span(n, side, random) for n, side in zip(size, crop, strict=True))
     frames = Frames.split(inputs, samples, model.modalities).crop((rows, columns))
     labels = torch.stack([_labels_like(sample, size) for sample in samples])
     labels = labels[..., slice(*rows), slice(*columns)]
-    # Every frame is seen in each of these subsets. If only some were, the calibrator would put the
-    # errors of a hard frame down to the subset that it happened to get.
-    alone = torch.eye(sensors, device=inputs.device)
-    subsets = [1, *(alone if sensors > 1 else ()), *(1 - alone if sensors > 2 else ())]
-    if sensors > 3:
-        subsets.append(inputs.new_tensor(random.sample(range(sensors), sensors)) < sensors // 2)
-    cases = [(frames, subsets)]
-    if isinstance(model.check, GateCheck) and model.check.repairers:
-        cases.append((model.check.corrupt.all_sensors(frames, model.modalities), [1]))
-    for given, survivors in cases:
-        checked, trust = model.check(given, Cache())
-        logits = model.experts(checked.wanted)
-        for kept in survivors:
-            fewer = replace(trust, weights=trust.weights * kept)
-            fused = model.fusion(logits, fewer, model.experts.align_corners)
-            label = interpolate(labels, fused.mass.shape[2:], mode="nearest-exact")
-            patch = (..., *(slice(*_span(n, _PATCH, random)) for n in label.shape[2:]))
-            for example in zip(fused.mass, fused.conflict, fused.trust, label, strict=True):
-                yield [tensor[patch].clone() for tensor in example]
-
-
-def _scores_alone(mass: Tensor, trust: Tensor, label: Tensor) -> Tensor:
-    """Each sensor's mean IoU, from the examples in which no other sensor is trusted."""
-    trusted, scores = trust.amax((2, 3)) > 0, []
-    for own in trusted.T:
-        alone = own & (trusted.sum(1) == 1)
-        predicted, true = mass[alone, :-1].max(1).indices, label[alone, 0].long()
-        predicted, true = predicted[true != IGNORE], true[true != IGNORE]
-        hits, guessed, labelled = (
-            torch.bincount(x, minlength=mass.shape[1] - 1)
-            for x in (true[predicted == true], predicted, true)
-        )
-        scores.append((hits / (guessed + labelled - hits))[labelled > 0].mean().nan_to_num())
-    return torch.stack(scores)
-
-
-def fit_calibrator(
-    calibrator: Calibrator, columns: list[Tensor], random: Random, steps: int
-) -> None:
-    """``columns`` holds the examples' masses, conflicts, trusts and labels."""
-    calibrator.reset()
-    parameters = list(calibrator.parameters())
-    for parameter in parameters:
-        broadcast(parameter.data)
-    calibrator.requires_grad_(True)
-    optimizer = torch.optim.Adam(parameters, lr=0.02)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for _ in range(steps):
-        chosen = random.choices(range(len(columns[0])), k=_BATCH)
-        mass, conflict, trust, label = (column[chosen] for column in columns)
-        calibrator.loss(mass, conflict, trust, label[:, 0].long(), IGNORE).backward()
-        for parameter in parameters:
-            all_reduce(parameter.grad, "mean")
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-    calibrator.requires_grad_(False)
+    for case in _cases(model, frames, samples, random):
+        fused = model.fused(case, request)
+        label = interpolate(labels, fused.mass.shape[2:], mode="nearest-exact")
+        patch = (..., *(slice(*_span(n, _PATCH, random)) for n in label.shape[2:]))
+        for example in zip(fused.mass, Calibrator.clues(fused), label, strict=True):
+            yield [tensor[patch].clone() for tensor in example]
 
 
 @HOOKS.register_module()
 class CalibrationHook(Hook):
     """Fits ``ECoLaF(calibrate=True)``'s calibrator on the validation split.
 
-    It runs before each validation and each checkpoint, and also notes which sensor is best alone.
+    It runs before each validation and each checkpoint.
     Training adds it by itself; list it in ``custom_hooks`` only to change its arguments.
 
     Args:
@@ -189,7 +148,5 @@ class CalibrationHook(Hook):
         columns = [
             torch.stack([t[:, :height, :width] for t in c]) for c in zip(*examples, strict=True)
         ]
-        if (agreement := agreement_of(runner)) is not None:
-            all_reduce(agreement.scores.copy_(_scores_alone(columns[0], *columns[2:])), "mean")
-        fit_calibrator(model.read_out, columns, random, steps)
+        model.read_out.fit(columns, steps)
         runner.logger.info(f"Calibrated on {len(examples)} patches of the validation split.")

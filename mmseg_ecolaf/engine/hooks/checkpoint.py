@@ -15,6 +15,8 @@ from mmengine.runner import Runner
 
 from mmseg.registry import HOOKS
 
+from ...checkpoints import description
+from ...checkpoints.migration import migrate
 from ...compat.checkpoints import read_checkpoint, use_safe_checkpoint_loading
 from ...compat.runner import GREATER_KEYS, is_resuming, is_training, loaded_from
 from ...compat.terminal import tell
@@ -24,10 +26,9 @@ from ...errors import InputError
 from ...files import atomic_path
 from ...models.base import unwrap
 from ...sensors.units import parse_units
-from .. import description
 from ..work_dir import FINAL, POINTER, last_checkpoint, set_aside
 
-use_safe_checkpoint_loading()
+use_safe_checkpoint_loading(migrate)
 
 
 @register_backend("atomic")
@@ -125,7 +126,7 @@ class SensorCheckpointHook(CheckpointHook):
                 f"{loaded_from(runner)} holds only weights, so it cannot be resumed. Resume an "
                 "epoch's checkpoint, or start from these weights with `load_from`."
             )
-        self.loaded = description.description_of(checkpoint, "The checkpoint") or {}
+        self.loaded = description.description_of(checkpoint)
         checkpoint.get("meta", {}).get("dataset_meta", {}).pop("sensors", None)
 
     def before_train(self, runner: Runner) -> None:

@@ -15,6 +15,7 @@ from ...datasets.base import members
 from ...models.base import unwrap
 from ...models.experts.feature_cache import FeatureCache
 from ...models.experts.shared_backbone import SharedBackbone
+from ...models.staged import StagedModel
 from ...sensors import Frames
 from .progress import progress_bar
 
@@ -53,10 +54,9 @@ class FeatureCacheHook(Hook):
         return shared
 
     def before_train(self, runner: Runner) -> None:
-        datasets, model = members(runner.train_dataloader.dataset), unwrap(runner.model)
+        datasets = members(runner.train_dataloader.dataset)
         repeats = all(getattr(dataset, "views", None) for dataset in datasets)
-        runs_experts = not model.trains_only_check
-        if repeats and runs_experts and (shared := self._attach(runner)):
+        if repeats and (shared := self._attach(runner)):
             self._fill(runner, shared, datasets)
             barrier()
 
@@ -73,8 +73,12 @@ class FeatureCacheHook(Hook):
             batch = runner.train_dataloader.collate_fn([dataset.view(index, number)])
             data = model.data_preprocessor(batch, True)
             frames = Frames.split(data["inputs"], data["data_samples"], model.modalities)
+            versions = [frames]
+            if isinstance(model, StagedModel) and model.check.inspects:
+                versions.append(model.training_views(frames, data["data_samples"], 1))
             with runner.optim_wrapper.optim_context(model):  # in the precision of training
-                shared({n: x for n, x in frames.wanted.items() if n in shared.frozen_for})
+                for version in versions:
+                    shared({n: x for n, x in version.wanted.items() if n in shared.frozen_for})
             progress.update()
         progress.close()
 

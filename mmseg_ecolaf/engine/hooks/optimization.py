@@ -8,9 +8,11 @@ from mmengine.hooks import Hook
 from mmengine.optim import CosineAnnealingParamScheduler, PolyParamScheduler
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
+from ...checkpoints.migration import EXPERTS_OPTIMIZER
 from ...compat.private import accumulate_more
 from ...compat.runner import is_resuming, is_training
 from ...errors import InputError
+from ...models.base import unwrap
 
 # In half precision a few steps may overflow, and the scaler skips them.
 _PATIENCE = 10
@@ -24,6 +26,15 @@ def _flat(schedulers: Any) -> list[Any]:
 def _wrappers(runner: Runner) -> list[Any]:
     wrapper = runner.optim_wrapper
     return list(wrapper.values()) if hasattr(wrapper, "values") else [wrapper]
+
+
+def _resume_experts(runner: Runner, state: Mapping[int, Any]) -> None:
+    """Give the optimiser the stored ``state`` of the experts, which it lists first."""
+    optimizer = runner.optim_wrapper.optimizer
+    experts = set(unwrap(runner.model).experts.parameters())
+    count = sum(x in experts for group in optimizer.param_groups for x in group["params"])
+    kept = {index: moments for index, moments in state.items() if index < count}
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": kept})
 
 
 class OptimizationHook(Hook):
@@ -63,6 +74,8 @@ class OptimizationHook(Hook):
         if isinstance(runner.train_loop, EpochBasedTrainLoop):
             # With other ranks or passes an epoch has other steps, and the schedule counts steps.
             checkpoint["meta"]["iter"] = checkpoint["meta"]["epoch"] * len(runner.train_dataloader)
+        if EXPERTS_OPTIMIZER in checkpoint:
+            _resume_experts(runner, checkpoint[EXPERTS_OPTIMIZER]["state"])
         stored = _flat(checkpoint.get("param_schedulers"))
         if any(getattr(s, "need_val_args", False) for s in self.schedulers):
             for state, scheduler in zip(stored, self.schedulers, strict=False):

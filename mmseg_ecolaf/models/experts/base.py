@@ -31,12 +31,7 @@ def by_sensor(modules: Mapping[str, nn.Module], into: ModuleDict | None = None) 
 
 def idle_loss(module: nn.Module) -> Tensor:
     """Zero, as a function of every parameter: DDP waits for a gradient from each."""
-    return (
-        torch.stack(
-            [parameter.sum() for parameter in module.parameters() if parameter.requires_grad]
-        ).sum()
-        * 0
-    )
+    return 0 * torch.stack([x.sum() for x in module.parameters() if x.requires_grad]).sum()
 
 
 class Experts(BaseModule):
@@ -80,7 +75,9 @@ class Experts(BaseModule):
                 "would wait for them. Set sync_bn=None and use norm_cfg=dict(type='BN')."
             )
         features = self.features({name: frames.without_gaps(name) for name in frames.wanted})
-        idle = len(features) < len(self.modalities)
+        idle = len(features) < len(self.modalities) and any(
+            x.requires_grad for x in self.parameters()
+        )
         return features, {"loss_idle": idle_loss(self)} if idle else {}
 
     def auxiliary_losses(self, name: str, features: Features, samples: Any) -> dict[str, Tensor]:

@@ -1,1 +1,1 @@
-"""From the experts' outputs to one mass, and from that to maps."""
+"""The third stage: from the experts' outputs to one mass."""

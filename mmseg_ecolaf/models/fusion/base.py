@@ -1,18 +1,20 @@
-"""The third stage: one mass from the experts' outputs."""
+"""What every fusion rule shares: the grids, the trust, and absent sensors."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import torch
 from mmengine.model import BaseModule
 from torch import Tensor
 
 from ... import belief
 from ...belief.mass import EPSILON
-from ..robust.check import Trust
-from ..utils.maps import upsample
+from ..check.base import Trust
+from ..utils.maps import planes_of, upsample, with_gaps
+from .trust import LEAST_TRUST, TrustRule
+
+Resize = Callable[[Tensor], Tensor]
 
 
 class Fused(NamedTuple):
@@ -47,6 +49,8 @@ class Fusion(BaseModule):
     def __init__(self, sensors: Sequence[str], num_classes: int, eps: float = EPSILON) -> None:
         super().__init__()
         self.sensors, self.num_classes, self.eps = tuple(sensors), num_classes, eps
+        # The model sets it if its check has findings.
+        self.trust: TrustRule | None = None
 
     @abstractmethod
     def combine(self, masses: list[Tensor], trust: Tensor) -> Tensor | belief.Fusion:
@@ -68,30 +72,51 @@ class Fusion(BaseModule):
     def _masses(self, logits: Mapping[str, Tensor], trust: Tensor) -> list[Tensor]:
         return [self.alone(*pair) for pair in logits.items()]
 
-    def _for_all_sensors(self, names: Sequence[str], planes: Tensor) -> Tensor:
-        if len(names) == len(self.sensors):
-            return planes
-        own = dict(zip(names, planes.split(1, dim=1), strict=True))
-        absent = torch.zeros_like(planes[:, :1])
-        return torch.cat([own.get(name, absent) for name in self.sensors], dim=1)
+    def needed(self, trust: Trust) -> Tensor:
+        """``(N, M)``: whether an expert can matter, as far as that is known before it runs."""
+        weights = trust.of(self.sensors)
+        if self.trust is None or trust.findings is None:
+            return weights.amax((2, 3)) > 0
+        return self.trust.needed(trust.findings, weights)
 
-    def forward(
-        self, logits: Mapping[str, Tensor], trust: Trust, align_corners: bool = False
-    ) -> Fused:
-        grids = {name: own.shape[2:] for name, own in logits.items()}
-        finest = max(grids.values(), key=lambda grid: grid[0])
-        align = partial(upsample, size=finest, align_corners=align_corners)
-        weights, health = trust.maps(grids, align)
-        weights = weights.expand(-1, -1, *finest)
+    def _fuse(self, logits: Mapping[str, Tensor], weights: Tensor, align: Resize) -> Fused:
+        """``weights`` has a plane for each of ``logits``, on the finest grid."""
         masses = [align(mass) for mass in self._masses(logits, weights)]
         result = self.combine(masses, weights)
         if isinstance(result, Tensor):
             result = belief.Fusion(result, belief.conflict(masses, weights), weights)
-        spread = partial(self._for_all_sensors, list(logits))
+        planes = result.conflict * (weights > 0), result.reliability, weights
+        conflict, reliability, trust = (
+            with_gaps(dict(zip(logits, x.split(1, dim=1), strict=True)), self.sensors)
+            for x in planes
+        )
+        return Fused(result.mass, conflict, reliability, trust, None)
+
+    def forward(
+        self, logits: Mapping[str, Tensor], trust: Trust, align_corners: bool = False
+    ) -> Fused:
+        names, findings = list(logits), trust.findings
+        finest = max((x.shape[2:] for x in logits.values()), key=lambda grid: grid[0])
+        align = partial(upsample, size=finest, align_corners=align_corners)
+        if self.trust is None or findings is None:
+            weights = trust.of(names)
+            weights = weights if trust.weights.ndim == 2 else align(weights)
+            return self._fuse(logits, weights.expand(-1, -1, *finest), align)
+
+        def spread(planes: Tensor) -> Tensor:  # a classifier has one pixel
+            return planes.mean((2, 3), keepdim=True) if tuple(finest) == (1, 1) else align(planes)
+
+        present = with_gaps({name: trust.of([name]) for name in names}, self.sensors)
+        opinions = {name: x[:, : self.num_classes] for name, x in logits.items()}
+        weights = spread(planes_of(self.trust(findings, present, opinions), self.sensors, names))
+        # The best witness is heard in full, and what it lacks in trust goes to Ω afterwards.
+        best = weights.amax(1, keepdim=True).clamp_min(LEAST_TRUST)
+        fused, comparison = self._fuse(logits, weights / best, align), findings.comparison
         return Fused(
-            result.mass,
-            spread(result.conflict * (trust.of(list(logits)) > 0)),
-            spread(result.reliability),
-            spread(weights),
-            None if health is None else spread(health),
+            belief.discount(fused.mass, best),
+            fused.conflict,
+            fused.reliability * best,
+            fused.trust * best,
+            spread(findings.health),
+            comparison and spread(comparison.disputes.amax((1, 2))[:, None]),
         )

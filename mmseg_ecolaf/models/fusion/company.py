@@ -20,7 +20,7 @@ _ALONE_WEIGHT, _SUBSET_WEIGHT = 2.0, 0.5
 
 
 def _discount_as_trained(fusion: "CompanyFusion", _: Any) -> None:
-    fusion.discount = bool(fusion.began_plain)
+    fusion.discount = bool(fusion.trained_discounted)
 
 
 @MODELS.register_module()
@@ -39,22 +39,22 @@ class CompanyFusion(DempsterFusion):
         **kwargs: ``lam``, ``eps`` and ``stacked``, as in ``DempsterFusion``.
     """
 
-    began_plain: Tensor
+    trained_discounted: Tensor
 
     def __init__(
         self, sensors: Sequence[str], num_classes: int, discount: bool | None = None, **kwargs: Any
     ) -> None:
         super().__init__(sensors, num_classes, bool(discount), **kwargs)
-        self.register_buffer("began_plain", torch.zeros(()))
+        self.register_buffer("trained_discounted", torch.zeros(()))
         if discount is None:
             self.register_load_state_dict_post_hook(_discount_as_trained)
         self.terms = len(sensors)
         self.alone_weight = _ALONE_WEIGHT * len(sensors) if len(sensors) > 1 else 0
         self.shares = ClassShares(num_classes)
 
-    def weights_for_plain_experts(self) -> dict[str, Tensor]:
+    def state_for_plain_experts(self) -> dict[str, Tensor]:
         """The state with which it fuses as ``DempsterFusion`` does."""
-        return {"shares.total": torch.zeros(self.num_classes), "began_plain": torch.ones(())}
+        return {"shares.total": torch.zeros(self.num_classes), "trained_discounted": torch.ones(())}
 
     def _with_prior(self, mass: Tensor) -> Tensor:
         # The balanced loss leaves this power of the prior to be modelled.

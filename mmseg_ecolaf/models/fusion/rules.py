@@ -39,7 +39,12 @@ class DempsterFusion(Fusion):
 
     def combine(self, masses: list[Tensor], trust: Tensor) -> belief.Fusion:
         return belief.fuse(
-            masses, discount=self.discount, lam=self.lam, trust=trust, stacked=self.stacked
+            masses,
+            discount=self.discount,
+            lam=self.lam,
+            trust=trust,
+            gradual=self.trust is not None,
+            stacked=self.stacked,
         )
 
 

@@ -15,7 +15,7 @@ from ..base import Samples
 from ..decode_heads.evidential import evidential, stack_labels, stock_head
 from ..experts.base import Parts
 from ..experts.build import build_experts
-from ..staged import Settings, StagedModel
+from ..staged import DAMAGED_SHARE, Settings, StagedModel
 from .base import SensorSegmentor, labelled_where
 
 
@@ -39,8 +39,8 @@ class ECoLaF(StagedModel, SensorSegmentor):
         calibrate: Short for a ``read_out`` of type ``Calibrator``.
         expert_loss: The weight of the experts' own losses, averaged over the experts. By default
             the fusion decides: 0 for the paper's, and 2 a sensor for ``CompanyFusion``.
-        freeze_experts: True trains only the check, to add it to a finished checkpoint. A list of
-            sensors keeps their experts and gates as they are, and trains the others.
+        freeze_experts: True fits only the check, the trust and the calibrator, to a finished
+            checkpoint. A list of sensors keeps their experts and gates, and trains the others.
         compiled: Run the experts, the fusion and the loss through ``torch.compile``.
             ``"graphs"`` also replays them as CUDA graphs, which is untested.
         **kwargs: Those of ``SensorSegmentor``.
@@ -91,28 +91,23 @@ class ECoLaF(StagedModel, SensorSegmentor):
 
     def _freeze(self, names: Sequence[str]) -> None:
         self.frozen = self.modalities.select(names)
-        self.trains_only_check = len(self.frozen) == len(self.modalities)
         for name in self.frozen:
             for module in self.experts.modules_of(name):
                 module.requires_grad_(False)
-        if not self.trains_only_check:
-            self.check.freeze(self.frozen)
-        elif list(self.check.parameters()):
+        if self.all_frozen and not self.check.inspects:
+            raise InputError("With freeze_experts, only the trust can train. Add model.health.")
+        if self.all_frozen:
             self.experts.requires_grad_(False)
-        else:
-            raise InputError("With freeze_experts, only gates can train. Add model.health.")
 
     def frame_losses(self, frames: Frames, samples: Samples) -> dict[str, Tensor]:
         if self.graphed:
             torch.compiler.cudagraph_mark_step_begin()
-        if self.trains_only_check:
-            return self.check.loss(frames, samples)
+        frames = self.training_views(frames, samples, DAMAGED_SHARE)
         features, losses = self.experts.training_features(frames)
         for name, own in features.items():
             labelled = labelled_where(frames.present[name], samples)
             losses |= add_prefix(self.experts.auxiliary_losses(name, own, labelled), name)
-        losses = self._label_losses(frames, features, stack_labels(samples)) | losses
-        return losses | self.check.loss(frames, samples)
+        return self._label_losses(frames, samples, features, stack_labels(samples)) | losses
 
     def extract_feat(self, inputs: Tensor) -> list[Tensor]:
         """Every sensor's feature maps, one sensor after another."""

@@ -1,6 +1,6 @@
-"""Reading a state dict of any format version, and refusing one of another model."""
+"""Refusing the weights of another model."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 
 from torch import Tensor
 
@@ -11,23 +11,9 @@ _REUSE = (
     f"{SAME_CONFIG} To reuse part of it, give that part "
     "init_cfg=dict(type='Pretrained', checkpoint=..., prefix=...)."
 )
-_VERSION_1_KEYS = {
-    "gates.": "check.gates.",
-    "repairers.": "check.repairers.",
-    "calibrator.": "read_out.",
-    "heads.": "experts.heads.",
-}
 # The stages that training can add to finished experts, and that a config may leave out.
-ADDABLE = ("check.", "read_out.")
+ADDABLE = ("check.", "fusion.trust.", "read_out.")
 _UNUSED_IN_PREDICTION = {"auxiliary_head", "loss_decode", "num_batches_tracked"}
-
-
-def upgrade_keys(state_dict: MutableMapping[str, Tensor], prefix: str = "") -> None:
-    """Rename a version 1 checkpoint's keys in place."""
-    for key in list(state_dict):
-        for old, new in _VERSION_1_KEYS.items():
-            if key.startswith(prefix + old):
-                state_dict[prefix + new + key.removeprefix(prefix + old)] = state_dict.pop(key)
 
 
 def check_keys(stored: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> None:
@@ -37,7 +23,7 @@ def check_keys(stored: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> None:
     ):
         if key not in stored and key.startswith(ADDABLE):
             raise InputError(
-                f"The config has gates, repairers or a calibrator ({key}), but the checkpoint has "
+                f"The config has gates or a calibrator ({key}), but the checkpoint has "
                 f"none. {SAME_CONFIG} Or fit them to it first (docs/robust.md)."
             )
         if key not in stored or (key not in own and not key.startswith(ADDABLE)):

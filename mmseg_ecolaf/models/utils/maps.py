@@ -49,6 +49,19 @@ def upsample(tensor: Tensor, size: Sequence[int], align_corners: bool = False) -
     return resized
 
 
+def with_gaps(maps: Mapping[str, Tensor], sensors: Sequence[str]) -> Tensor:
+    """The sensors' maps joined on axis 1, with zeros for a sensor that has none."""
+    absent = torch.zeros_like(next(iter(maps.values())))
+    return torch.cat([maps.get(name, absent) for name in sensors], dim=1)
+
+
+def planes_of(planes: Tensor, sensors: Sequence[str], names: Sequence[str]) -> Tensor:
+    """Those of ``names``, from ``(N, M, *)`` with a plane for each of the ``sensors``."""
+    if tuple(names) == tuple(sensors):
+        return planes
+    return torch.stack([planes[:, sensors.index(name)] for name in names], dim=1)
+
+
 def top_class(values: Tensor, axis: int) -> Tensor:
     """``argmax``, which on a CPU is several times slower than these passes over whole planes."""
     classes = values.shape[axis]

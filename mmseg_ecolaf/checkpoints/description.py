@@ -13,7 +13,7 @@ from ..pipelines import inference_pipeline, member_configs
 from ..sensors.units import Units, parse_units, units_as_data
 
 KEY = "ecolaf"
-VERSION = 3
+VERSION = 4
 _FIELDS: dict[str, Any] = {
     "version": int,
     "scope": str,
@@ -26,11 +26,6 @@ _FIELDS: dict[str, Any] = {
     "label_suffixes": list,
     "trained_on": list,
     "labels": dict,
-}
-# What each version added to the one before.
-_ADDED: dict[int, dict[str, Any]] = {
-    2: {"units": {}, "label_suffixes": [], "trained_on": []},
-    3: {"labels": {}},
 }
 # Prediction needs none of these, and a loss may name a file of class weights.
 TRAINING_ONLY = ("loss_decode", "sampler", "auxiliary_head", "train_cfg", "init_cfg", "compiled")
@@ -80,23 +75,8 @@ def describe(
     )
 
 
-def description_of(checkpoint: Mapping[str, Any], origin: str | Path) -> dict[str, Any] | None:
-    """The stored description in the current format, if the checkpoint has one.
-
-    It is filtered as it was when saved, because anyone may have edited the file since.
-    """
-    stored = checkpoint.get("meta", {}).get(KEY)
-    if stored is None:
-        return None
-    stored = dict(stored) if isinstance(stored, Mapping) else {}
-    if isinstance(stored.get("version"), int) and stored["version"] > VERSION:
-        raise InputError(
-            f"{origin} has format version {stored['version']}, and this release reads up to "
-            f"{VERSION}. Upgrade mmseg_ecolaf."
-        )
-    for version, added in _ADDED.items():
-        if stored.get("version") in range(1, version):
-            stored = {**added, **stored}
+def checked(stored: Mapping[str, Any], origin: str | Path) -> dict[str, Any]:
+    """A stored description, filtered as when it was saved: anyone may have edited it since."""
     wrong = [key for key in stored if key not in _FIELDS]
     wrong += [key for key, kind in _FIELDS.items() if not isinstance(stored.get(key, ...), kind)]
     if wrong:
@@ -107,3 +87,8 @@ def description_of(checkpoint: Mapping[str, Any], origin: str | Path) -> dict[st
     description = as_data(stored)
     parse_units(description["units"])
     return {**description, "model": without_pretrained(description["model"])}
+
+
+def description_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """That of a checkpoint which has been migrated. It is empty if there is none."""
+    return checkpoint.get("meta", {}).get(KEY, {})

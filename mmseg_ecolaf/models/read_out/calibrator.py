@@ -1,5 +1,7 @@
 """The robust recipe's read-out: calibrated probabilities, and an Ω that predicts errors."""
 
+from collections.abc import Sequence
+
 import torch
 from mmengine.registry import MODELS
 from torch import Tensor, nn
@@ -7,10 +9,13 @@ from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, nl
 
 from ... import belief
 from ...belief.loss import PROBABILITY_FLOOR
+from ...sensors.modality import IGNORE
 from ..fusion.base import Fused
-from ..fusion.read_out import ReadOut
+from ..utils.descent import descend
+from .base import ReadOut
 
 _REACH = 10  # of the masses' pixels
+_BATCH = 8
 
 
 def _surroundings(values: Tensor) -> Tensor:
@@ -36,30 +41,35 @@ class Calibrator(ReadOut):
     def __init__(self, sensors: int, eps: float) -> None:
         super().__init__(sensors, eps)
         # Linear, because a hidden layer overfits the few frames that can be set aside.
-        self.sharpness, self.judge = nn.Conv2d(sensors + 2, 1, 1), nn.Conv2d(sensors + 4, 1, 1)
+        clues = 2 * sensors + 2
+        self.sharpness, self.judge = nn.Conv2d(clues, 1, 1), nn.Conv2d(clues + 2, 1, 1)
         self.requires_grad_(False)
-        self.reset()
+        self._reset()
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         """Start from the fusion's own confidence."""
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
-    def _assess(
-        self, mass: Tensor, conflict: Tensor, trust: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Tempered probabilities, the logit of being right, and the chance that a sensor works."""
+    @staticmethod
+    def clues(fused: Fused) -> Tensor:
+        """``(N, 2 M + 2, h, w)``: each trust, each damage that is trusted, and two summaries."""
+        trust, health = fused.trust, fused.trust if fused.health is None else fused.health
         votes = trust.sum(1, keepdim=True).clamp_min(1)
-        disagreement = (conflict * trust).sum(1, keepdim=True) / votes
-        partial = (trust * (1 - trust)).sum(1, keepdim=True)  # a discount flattens the classes
+        disagreement = (fused.conflict * trust).sum(1, keepdim=True) / votes
+        partial = (trust * (1 - trust)).sum(1, keepdim=True)  # less trust flattens the classes
         # The factors bring both to a range of about 0 to 1, like trust.
-        clues = torch.cat([trust, 5 * disagreement, 4 * partial], dim=1)
+        return torch.cat([trust, trust * (1 - health), 5 * disagreement, 4 * partial], dim=1)
+
+    def _assess(self, mass: Tensor, clues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Tempered probabilities, the logit of being right, and the chance that a sensor works."""
         logits = (belief.dsmp(mass, self.eps) + PROBABILITY_FLOOR).log()
         probabilities = (logits * self.sharpness(clues).exp()).softmax(dim=1)
         top = probabilities.detach().amax(1, keepdim=True)
         # A confident pixel is wrong more often when its neighbours are not confident.
         sureness = torch.cat([top, _surroundings(top)], dim=1).logit(1e-6)
         right = sureness[:, :1] + self.judge(torch.cat([clues, sureness], dim=1))
+        trust = clues[:, : clues.shape[1] // 2 - 1]
         return probabilities, right, 1 - (1 - trust).prod(1, keepdim=True)
 
     @staticmethod
@@ -69,19 +79,27 @@ class Calibrator(ReadOut):
 
     def final_mass(self, fused: Fused) -> Tensor:
         with torch.autocast(fused.mass.device.type, enabled=False):
-            probabilities, right, working = self._assess(fused.mass, fused.conflict, fused.trust)
+            probabilities, right, working = self._assess(fused.mass, self.clues(fused))
         return self._mass(probabilities, right.sigmoid() * working)
 
-    def loss(
-        self, mass: Tensor, conflict: Tensor, trust: Tensor, label: Tensor, ignore: int
-    ) -> Tensor:
-        """For labels ``(N, h, w)`` at the masses' resolution."""
-        probabilities, right, working = self._assess(mass, conflict, trust)
+    def fit(self, examples: Sequence[Tensor], steps: int) -> None:
+        """``examples`` are the masses, their :meth:`clues`, and labels ``(N, 1, h, w)``."""
+
+        def loss() -> Tensor:
+            chosen = torch.randint(len(examples[0]), (_BATCH,)).tolist()
+            mass, clues, label = (torch.stack([x[i] for i in chosen]) for x in examples)
+            return self._loss(mass, clues, label[:, 0].long())
+
+        self._reset()
+        descend(self.parameters(), loss, steps, rate=0.025, across_ranks=True)
+
+    def _loss(self, mass: Tensor, clues: Tensor, label: Tensor) -> Tensor:
+        probabilities, right, working = self._assess(mass, clues)
         final = belief.dsmp(
             self._mass(probabilities, (right.sigmoid() * working).detach()), self.eps
         )
-        nll = nll_loss(final.log(), label, ignore_index=ignore, reduction="none")
+        nll = nll_loss(final.log(), label, ignore_index=IGNORE, reduction="none")
         correct = (probabilities.max(1).indices == label).float()
         judged = binary_cross_entropy_with_logits(right[:, 0], correct, reduction="none")
-        valid = label != ignore
+        valid = label != IGNORE
         return ((nll + judged) * valid).sum() / valid.sum().clamp_min(1)

@@ -1,4 +1,4 @@
-"""The last stage: from the fused mass to the maps that users read."""
+"""The paper's read-out."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,8 @@ from mmengine.registry import MODELS
 from torch import Tensor
 
 from ... import belief
+from ..fusion.base import Fused
 from ..utils.maps import Maps
-from .base import Fused
 
 
 @MODELS.register_module()
@@ -40,4 +40,6 @@ class ReadOut(BaseModule):
             maps |= {"conflict": resize(fused.conflict), "reliability": resize(fused.reliability)}
         if fused.health is not None:
             maps["health"] = resize(fused.health)
+        if fused.disputed is not None:
+            maps["disputed"] = resize(fused.disputed)
         return maps

@@ -9,15 +9,13 @@ from torch import Tensor
 from ..errors import InputError
 from ..models.base import SensorModel
 from ..models.staged import StagedModel
-from ..models.utils.audit import ADDABLE, upgrade_keys
+from ..models.utils.audit import ADDABLE
 from ..sensors import Modalities
 
-_OF_A_SENSOR = re.compile(
-    r"(?:experts(?:\.heads|\.shared\.adapters)?|check\.(?:gates|repairers))\.(\w+)\."
-)
+_OF_A_SENSOR = re.compile(r"(?:experts(?:\.heads|\.shared\.adapters)?|check\.gates)\.(\w+)\.")
 _LAST_LAYER = re.compile(r"\.(conv|coarse)_seg\.(weight|bias)$")
 # These are fitted to the whole set of sensors and classes, and training fits them again.
-_REFITTED = ("check.agreement.", "read_out.")
+_REFITTED = ("check.agreement.", "check.swaps.", "read_out.")
 _OMEGA = None
 
 
@@ -86,17 +84,18 @@ def adapt(weights: MutableMapping[str, Any], model: StagedModel, old: Layout, ne
     A layer that differs for any other reason is left as it is, and so is refused as it loads.
     """
     _check_frozen(model, old, new)
-    upgrade_keys(weights)
     kept, own = _kept(old, new), model.state_dict()
     changed = {*old.modalities.names, *new.modalities.names} - set(kept)
 
+    weights.update(model.fusion_state_for(weights))
     for key in list(weights):
         counts = key.endswith("shares.total") and list(old.classes) != list(new.classes)
-        if _sensor_of(key) in changed or key.startswith(_REFITTED) or counts:
+        trust = key.startswith("fusion.trust.") and old.modalities.names != new.modalities.names
+        if _sensor_of(key) in changed or key.startswith(_REFITTED) or counts or trust:
             del weights[key]
     for key, fresh in own.items():
         sensor = _sensor_of(key)
-        if key not in weights and (sensor in changed or may_start_afresh(key, model)):
+        if key not in weights and (sensor in changed or _may_start_afresh(key, model)):
             weights[key] = fresh
         elif key in weights and sensor in kept and _LAST_LAYER.search(key):
             same_inputs = weights[key].shape[1:] == fresh.shape[1:]
@@ -105,11 +104,18 @@ def adapt(weights: MutableMapping[str, Any], model: StagedModel, old: Layout, ne
     return _summary(old, new)
 
 
-def may_start_afresh(key: str, model: SensorModel) -> bool:
+def _may_start_afresh(key: str, model: SensorModel) -> bool:
     """Whether a weight that the checkpoint lacks can be trained or counted from nothing."""
     if key.startswith(ADDABLE):
-        return model.trains_only_check or _sensor_of(key) not in model.frozen
+        return model.all_frozen or _sensor_of(key) not in model.frozen
     return key.startswith("fusion.") or key.endswith("shares.total")
+
+
+def start_missing_parts(weights: MutableMapping[str, Any], model: SensorModel) -> None:
+    """Training may add a check, trust and a calibrator, which start from their initial weights."""
+    for key, fresh in model.state_dict().items():
+        if key.startswith(ADDABLE) and _may_start_afresh(key, model):
+            weights.setdefault(key, fresh)
 
 
 def layout_of(description: Mapping[str, Any]) -> Layout:

@@ -1,7 +1,12 @@
 """Finding which sensor has moved and how far, and moving it back."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
+
+from ..utils.branch import when
+from .vote import votes
 
 
 def peak(surfaces: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,20 +25,31 @@ def peak(surfaces: Tensor) -> tuple[Tensor, Tensor]:
     return cell - side // 2 + fraction.clamp(-0.5, 0.5), top[..., 0] - flat[..., side**2 // 2]
 
 
-def anchors(surfaces: Tensor, heard: Tensor) -> Tensor:
-    """``(N, M)``: 1 for the largest group of sensors that lie in one place. The first wins a tie.
+def margin(frames: Tensor) -> Tensor:
+    """``(N, 1)``: the share of rows, plus that of columns, which only repeat their neighbour."""
+    rows = (frames[:, :, 1:] - frames[:, :, :-1]).abs().sum((1, 3))
+    columns = (frames[..., 1:] - frames[..., :-1]).abs().sum((1, 2))
+    return (rows == 0).float().mean(1, True) + (columns == 0).float().mean(1, True)
+
+
+def anchors(surfaces: Tensor, usable: Tensor, padded: Tensor, devices: Tensor) -> Tensor:
+    """``(N, M)``: 1 for the sensors that define the frame, as most devices line up with them.
+
+    In a tie, a sensor that has gained an empty margin is the one that moved; or else the later.
 
     Args:
         surfaces: ``(N, M, M, S, S)``, each pair's evidence by shift; 0 for a sensor with itself.
-        heard: ``(N, M)``, 1 for the sensors that take part.
+        usable: ``(N, M)``, 1 for the sensors that are mostly intact.
+        padded: ``(N, M)``, whether a sensor's margin is wider than in its healthy frames.
+        devices: ``(M, M)``, 1 for two sensors of one device.
     """
-    middle, count = surfaces.shape[-1] // 2, heard.shape[1]
+    middle, count = surfaces.shape[-1] // 2, usable.shape[1]
     near = peak(surfaces)[0].abs().amax(-1) < 1
-    steady = (near & (surfaces[..., middle, middle] > 0)).float()
-    order = torch.arange(count, device=heard.device)
-    first = (steady.sum(2) + heard - order / (2 * count)).argmax(1, keepdim=True)
-    leader = (order == first).float()
-    return leader + (leader[:, None] @ steady)[:, 0]
+    order = torch.arange(count, device=usable.device)
+    in_line = (near & (surfaces[..., middle, middle] > 0) | (order[:, None] == order)).float()
+    support = votes(in_line * usable[:, None], devices) - padded / 2 - order / (2 * count)
+    leader = (order == support.argmax(1, keepdim=True)).float()
+    return (leader[:, None] @ in_line)[:, 0]
 
 
 def _sources(length: int, offset: Tensor) -> Tensor:
@@ -51,6 +67,15 @@ def moved_back(frames: Tensor, offset: Tensor) -> Tensor:
         index = mirrored.clamp_min(0).view(frames.shape[0], *shape)
         frames = frames.gather(axis, index.expand_as(frames))
     return frames
+
+
+def undo_shifts(pixels: Mapping[str, Tensor], offsets: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Each sensor's frames, moved back only if some frame has an offset."""
+
+    def undone(frames: Tensor, offset: Tensor) -> Tensor:
+        return when(offset != 0, lambda: [moved_back(frames, offset)], [frames])[0]
+
+    return {name: undone(frames, offsets[name]) for name, frames in pixels.items()}
 
 
 def whole_cells(offset: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""The last stage: from the fused mass to the maps that users read."""

@@ -1,1 +1,0 @@
-"""Gates, repairers and the calibrator."""
