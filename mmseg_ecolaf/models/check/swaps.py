@@ -16,9 +16,9 @@ from .gates import CELL
 _MOMENTS = 3
 # A healthy pair needs so many frames for each number that describes it, or it is not judged.
 _FRAMES_A_NUMBER = 3
-# Against the farthest of healthy pairs: a swapped one is at least so far off as it is, and at most
-# so far once exchanged. The gap keeps two similar sensors from being taken for each other.
-_AS_GIVEN, _EXCHANGED = 4, 2
+# Exchanged, a swapped pair comes so many times nearer to healthy ones, and is then at most so many
+# times as far off as the farthest of those. A damaged pair stays far off either way.
+_NEARER, _SLACK = 4, 2
 
 
 def moments_of(sensor: Modality, frames: Tensor) -> Tensor:
@@ -60,7 +60,8 @@ class _Pair(BaseModule):
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
         """``(N,)``: whether they look wrong as they are, and right when exchanged."""
         given, exchanged = self._distance(first, second), self._distance(second, first)
-        return (given > _AS_GIVEN * self.limit) & (exchanged < _EXCHANGED * self.limit)
+        nearer = given > self.limit.maximum(_NEARER * exchanged)
+        return nearer & (exchanged < _SLACK * self.limit)
 
 
 class Swaps(BaseModule):
