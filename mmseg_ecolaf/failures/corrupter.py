@@ -24,6 +24,8 @@ _OFF_ZERO = 0.01
 # A gate that had to find the slightest damage would find it in healthy frames too. It starts at
 # this point of each failure's curve, on which 1 is slight, 2 middling and 3 severe.
 _VISIBLE = 1.5
+# Nor does it train on these. A healthy thermal or depth frame can be as smooth as they leave one.
+_SMOOTHING = ("blur", "motion_blur", "compression")
 
 
 def _severity(text: str, random: Random, least: float) -> Failure:
@@ -66,12 +68,13 @@ class Corrupter:
         self.failures, self.prob = list(failures), prob
 
     def _damage(
-        self, sensor: Modality, frame: Tensor, random: Random, least: float = 0
+        self, sensor: Modality, frame: Tensor, random: Random, visibly: bool = False
     ) -> tuple[Tensor, Tensor]:
         """A damaged copy of ``(C, H, W)``, and ``(1, H, W)`` that is 1 where it is intact."""
+        kinds = [text for text in self.failures if not (visibly and text in _SMOOTHING)]
         failed, patchy = frame, True
         for _ in range(1 + (random.random() < _TWICE)):
-            failure = _severity(random.choice(self.failures), random, least)
+            failure = _severity(random.choice(kinds or self.failures), random, _VISIBLE * visibly)
             failed = failure.apply(failed, FailureContext(sensor, str(random.random())))
             patchy = patchy and (failure.mode.patchy or failure.mode.area is not None)
         partial = random.random() < _PARTIAL
@@ -88,14 +91,12 @@ class Corrupter:
         """The corrupted ``(N, C, H, W)`` frames, and ``(N, 1, H, W)`` that is 1 where intact.
 
         Args:
-            visibly: Leave the slightest damage out.
+            visibly: Leave out the damage that a healthy frame can resemble.
         """
         random, corrupted, intact = _new_random(), frames.clone(), torch.ones_like(frames[:, :1])
         for index, frame in enumerate(frames):
             if random.random() < self.prob:
-                corrupted[index], intact[index] = self._damage(
-                    sensor, frame, random, _VISIBLE * visibly
-                )
+                corrupted[index], intact[index] = self._damage(sensor, frame, random, visibly)
         return corrupted, intact
 
     def all_sensors(self, frames: Frames, modalities: Modalities) -> Frames:

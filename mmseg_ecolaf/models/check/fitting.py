@@ -24,13 +24,16 @@ from .codes import (
     surfaces_of,
 )
 from .devices import find_devices
-from .gates import Gate, health_from
+from .gates import EXACT, Gate, health_from
 
 _BATCH = 8
 # The most steps for each frame: of a gate, whose damage is new each time, and of the agreement.
 _GATE_STEPS, _AGREEMENT_STEPS = 25, 10
 # Gates learn from crops of at most this side.
 _GATE_SIDE = 192
+# Another day or another scene may have far less contrast than any training frame, with no fault.
+# So half of the healthy examples have theirs changed, by a power of 2 from this range.
+_CONTRAST_STOPS = -2.0, 0.5
 # A gate is made less strict, by up to these logits, until this share of healthy frames is left
 # with an alarm. The limit keeps a few broken training frames from switching it off.
 _LENIENCE, _FALSE_ALARMS = torch.linspace(0, 3, 13).tolist(), 0.002
@@ -41,6 +44,8 @@ _FEWEST_FRAMES, _CROP, _NEAR = 20, (80, 112), 4
 _SHARPNESS = 20
 # A healthy pair's evidence lies within so many deviations of its mean.
 _DEVIATIONS = 4.0
+# Fewer frames than this understate that spread, so they get more deviations.
+_ENOUGH_FRAMES = 50
 # Whatever the healthy frames show, weaker evidence than this is no clash, and no shift.
 _LEAST_EVIDENCE = 0.03, 0.1, 0.03
 
@@ -55,6 +60,13 @@ def crop_for_gates(frame: Frames) -> dict[str, Tensor]:
     return {name: x.clone() for name, x in frame.random_crop((_GATE_SIDE,) * 2).wanted.items()}
 
 
+def _in_other_light(frames: Tensor, empty: Tensor) -> Tensor:
+    """Each frame at a random contrast. Empty pixels stay empty."""
+    gains = frames.new_empty(len(frames), 1, 1, 1).uniform_(*_CONTRAST_STOPS).exp2()
+    varied = frames.mean((2, 3), keepdim=True).lerp(frames, gains)
+    return frames.where((frames - empty).abs().amax(1, keepdim=True) < EXACT, varied)
+
+
 def fit_gate(
     gate: Gate, sensor: Modality, crops: Sequence[Tensor], corrupter: Corrupter, steps: int
 ) -> None:
@@ -65,8 +77,11 @@ def fit_gate(
     crops = [crop[..., :height, :width] for crop in crops]
 
     def loss() -> Tensor:
-        chosen = [crops[index] for index in torch.randint(len(crops), (_BATCH,)).tolist()]
-        return gate.loss(*corrupter(sensor, torch.cat(chosen), visibly=True))
+        chosen = torch.cat(
+            [crops[index] for index in torch.randint(len(crops), (_BATCH,)).tolist()]
+        )
+        healthy = torch.cat([chosen[::2], _in_other_light(chosen[1::2], gate.empty)])
+        return gate.loss(*corrupter(sensor, healthy, visibly=True))
 
     gate.mark_holes()
     descend(gate.parameters(), loss, min(steps, _GATE_STEPS * len(crops)), rate=1e-2)
@@ -126,8 +141,10 @@ def _set_limits(agreement: Agreement, frames: Sequence[Tensor]) -> None:
     def mean(values: Tensor) -> Tensor:
         return (values * counted).sum(0) / counted.sum(0).clamp_min(1)
 
+    deviations = _DEVIATIONS * max(1, _ENOUGH_FRAMES / len(frames)) ** 0.25
+
     def lowest(values: Tensor, squares: Tensor) -> Tensor:
-        return mean(values) - _DEVIATIONS * (mean(squares) - mean(values) ** 2).clamp_min(0).sqrt()
+        return mean(values) - deviations * (mean(squares) - mean(values) ** 2).clamp_min(0).sqrt()
 
     agreement.limits[0] = lowest(overall, overall**2).clamp_max(-_LEAST_EVIDENCE[0])
     agreement.limits[1] = lowest(level, power).clamp_max(-_LEAST_EVIDENCE[1])

@@ -12,7 +12,7 @@ CELL = 8
 # training makes up, and at this weight they do if they are one in a hundred.
 _BLANK_EMPHASIS = 30
 # In deviations: how near to its empty value a pixel is empty, and how far a gate then lowers it.
-_EXACT, _HOLE_DEPTH = 1e-4, 16.0
+EXACT, _HOLE_DEPTH = 1e-4, 16.0
 
 
 def health_from(logits: Tensor) -> Tensor:
@@ -89,8 +89,8 @@ class Gate(BaseModule):
         # A lone pixel that was clipped to black is no hole, so its neighbours must be empty too.
         signal = _most_around((frames - self.empty).abs().amax(1, keepdim=True))
         # A wholly black frame stays as it is, and so teaches the gate about nearly black ones.
-        depth = self.hole_depth * (signal.amax((2, 3), keepdim=True) >= _EXACT)
-        cells = self.cells(self.texture(frames - depth * (signal < _EXACT).float()))
+        depth = self.hole_depth * (signal.amax((2, 3), keepdim=True) >= EXACT)
+        cells = self.cells(self.texture(frames - depth * (signal < EXACT).float()))
         return self.verdict(cells + self.overall(cells.mean((2, 3), keepdim=True)))
 
     def loss(self, frames: Tensor, intact: Tensor) -> Tensor:
