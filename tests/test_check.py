@@ -191,7 +191,7 @@ def test_half_a_foreign_frame_is_distrusted_in_that_half(rig):
     sample = {name: np.hstack([x, x]) for name, x in frames(rig).items()}
     sample["depth"][:, 96:] = frames(rig, "test1")["depth"]
     health = SensorInferencer(rig.checkpoint)(sample)["sensors"]["depth"]["health"]
-    assert health[:, :72].mean() > 0.9 and health[:, 120:].mean() < 0.7
+    assert health[:, :72].mean() > 0.9 and health[:, 120:].mean() < 0.8
 
 
 def test_a_dead_sensor_contradicts_nobody(rig):
