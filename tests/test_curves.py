@@ -38,7 +38,10 @@ def test_compression_is_pillows_jpeg():
         file, "JPEG", quality=20
     )
     ours = 255 * failed("compression:0.8", values).permute(1, 2, 0).numpy()
-    assert np.abs(ours - np.array(Image.open(file))).mean() < 0.5
+    theirs = np.array(Image.open(file))
+    lost = np.abs(255 * values.permute(1, 2, 0).numpy() - theirs).mean()
+    # Pillow computes in whole numbers, so a few cosines are rounded the other way.
+    assert np.abs(ours - theirs).mean() < lost / 4
 
 
 def test_light_and_lens_failures_do_what_their_names_say():

@@ -54,7 +54,7 @@ def stored_run(version, rooms):
     )
 
 
-@pytest.fixture(params=[1, 2, 3])
+@pytest.fixture(params=[1, 2, 3, 4])
 def old(request, rooms):
     return stored_run(request.param, rooms)
 
@@ -118,7 +118,7 @@ def test_adding_a_sensor_keeps_what_loading_alone_keeps(old, rooms, tmp_path):
     config = write_config(tmp_path / "more.py", rooms, sensors, epochs=1, **ROBUST | frozen)
     more = SensorInferencer(train(config, tmp_path / "more", f"load_from={old.checkpoint}")).model
     assert more.fusion.discount == (old.version == 1)
-    assert more.check.gates["rgb"].hole_depth == (16 if old.version == 3 else 0)
+    assert more.check.gates["rgb"].hole_depth == (16 if old.version >= 3 else 0)
     assert more.check.gates["lidar"].hole_depth == 16
 
 

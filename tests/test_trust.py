@@ -48,7 +48,7 @@ def test_whatever_it_learnt_an_intact_sensor_has_full_trust_and_an_absent_one_no
         torch.nn.init.normal_(parameter)
     intact[:, 0], present = 1, torch.tensor([1.0, 1, 0]).view(1, 3, 1, 1)
     logits = {name: torch.randn(2, 6, 8, 10) for name in "ab"}
-    trust = rule(Findings(intact, torch.rand(2, 3, 1, 1)), present, logits)
+    trust = rule(Findings(intact, intact, torch.rand(2, 3, 1, 1)), present, logits)
     assert (trust[:, 0] == 1).all() and (trust[:, 2] == 0).all()
     assert ((trust[:, 1] > 0) & (trust[:, 1] <= 1)).all()
 
@@ -85,13 +85,14 @@ def test_a_view_always_suffers_the_same_damage_and_other_samples_never_do():
     (inputs, samples), sensors = random_batch(count=8), Modalities(SENSORS)
     frames = Frames.split(inputs, samples, sensors)
 
-    def damaged():
-        return Corrupter().damaged_views(frames, samples, sensors, 1).stacked()
+    def damaged(copy=0):
+        return Corrupter(prob=1).damaged_views(frames, samples, sensors, [copy]).stacked()
 
     assert not torch.equal(damaged(), damaged())
     for index, sample in enumerate(samples):
         sample.set_metainfo(dict(sample_id="frame", view=index))
     assert torch.equal(damaged(), damaged()) and (damaged() != inputs).flatten(1).any(1).all()
+    assert not torch.equal(damaged(0), damaged(1))
 
 
 def test_the_cache_holds_the_damaged_views_before_the_first_step(data, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from ..pipelines import inference_pipeline, member_configs
 from ..sensors.units import Units, parse_units, units_as_data
 
 KEY = "ecolaf"
-VERSION = 4
+VERSION = 5
 _FIELDS: dict[str, Any] = {
     "version": int,
     "scope": str,

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..compat.checkpoints import read_checkpoint
 from ..errors import InputError
 from ..models.check.agreement import Agreement
+from ..models.check.gates import MEASURES
 from ..models.check.swaps import Swaps
 from ..models.fusion.trust import Prices, TrustRule
 from ..sensors import Modalities
@@ -33,7 +35,7 @@ _RENAMED = {
     r"^(check\.gates\.\w+)\.sinking$": r"\1.hole_depth",
 }
 _FIRST_GATE_LAYER = re.compile(r"check\.gates\.(\w+)\.cells\.0\.weight")
-_GATE_MEASURES = 7  # of each channel
+_OLD_MEASURES = 7  # of each channel, until version 5
 # Experts that never saw damage may be sure and wrong. Such a one is all but left out where its
 # frame is damaged; and in the whole frame if that is blank, or if it no longer finds the classes
 # that the healthy sensors find. Each price switches at this value of its clue.
@@ -104,6 +106,14 @@ def _with_damage_clues(weights: Weights, sensors: int) -> Weights:
     return weights | {k: torch.cat([x[trust], 0 * x[trust], x[rest]], 1) for k, x in layers.items()}
 
 
+def _with_second_verdict(weights: Weights, gate: str) -> Weights:
+    """A gate of versions 1 to 4 gives its one verdict twice, and ignores the newer measures."""
+    first, last = f"{gate}cells.0.weight", (f"{gate}verdict.1.weight", f"{gate}verdict.1.bias")
+    by_channel = weights[first].unflatten(1, (-1, _OLD_MEASURES))
+    widened = pad(by_channel, (0, 0, 0, 0, 0, MEASURES - _OLD_MEASURES)).flatten(1, 2)
+    return {first: widened} | {key: torch.cat([weights[key]] * 2) for key in last}
+
+
 def migrate(checkpoint: Mapping[str, Any], origin: str | Path) -> dict[str, Any]:
     """Today's form of a checkpoint. The given one is not changed.
 
@@ -118,7 +128,7 @@ def migrate(checkpoint: Mapping[str, Any], origin: str | Path) -> dict[str, Any]
         return result
     weights = {_renamed(key): value for key, value in stored.items()}
     gates = (found for key in weights if (found := _FIRST_GATE_LAYER.fullmatch(key)))
-    channels = {found[1]: weights[found[0]].shape[1] // _GATE_MEASURES for found in gates}
+    channels = {found[1]: weights[found[0]].shape[1] // _OLD_MEASURES for found in gates}
     before_4 = "check.fitted" not in weights if channels else _is_before_4(meta)
     if before_4 and "read_out.judge.weight" in weights:
         weights = _with_damage_clues(weights, weights["read_out.judge.weight"].shape[1] - 4)
@@ -127,6 +137,9 @@ def migrate(checkpoint: Mapping[str, Any], origin: str | Path) -> dict[str, Any]
         if "optimizer" in result:  # it also trained the gates, which now learn apart from it
             result[EXPERTS_OPTIMIZER] = result.pop("optimizer")
             result.pop("param_schedulers", None)
+    for name in channels:
+        if len(weights[f"check.gates.{name}.verdict.1.bias"]) == 1:
+            weights |= _with_second_verdict(weights, f"check.gates.{name}.")
     return result | {"state_dict": weights} if "state_dict" in checkpoint else weights
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
+from .copies import can_overlap
+
 
 def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> ConfigDict:
     """Merge as config files do: key by key, unless a dict says ``_delete_=True``."""
@@ -17,8 +19,8 @@ def auxiliary_losses(segmentor: Any, features: Any, samples: Any) -> dict[str, A
 
 
 def copy_without_waiting(preprocessor: Any) -> None:
-    """``SegDataPreProcessor`` has no argument for this."""
-    preprocessor._non_blocking = True
+    """Where that is safe. ``SegDataPreProcessor`` has no argument for it."""
+    preprocessor._non_blocking = can_overlap(preprocessor.device)
 
 
 def editable_metainfo(dataset: Any) -> dict[str, Any]:

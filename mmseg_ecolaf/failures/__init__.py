@@ -1,6 +1,6 @@
 """The ways in which a sensor fails."""
 
-from . import builtin, devices, optics  # noqa: F401
+from . import builtin, devices, jpeg, optics  # noqa: F401
 from .corrupter import Corrupter
 from .modes import Failure, FailureContext, register_failure
 from .scenario import FailureInjector, Scenario

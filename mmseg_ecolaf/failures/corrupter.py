@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,26 +21,37 @@ _TWICE, _PARTIAL = 0.2, 0.25
 # A view of exact zeros gets this level. Through a new network's layer norms, zeros stay zeros, and
 # each multiplies their gradient a thousandfold until it overflows.
 _OFF_ZERO = 0.01
-# A gate that had to find the slightest damage would find it in healthy frames too. It starts at
-# this point of each failure's curve, on which 1 is slight, 2 middling and 3 severe.
-_VISIBLE = 1.5
-# Nor does it train on these. A healthy thermal or depth frame can be as smooth as they leave one.
-_SMOOTHING = ("blur", "motion_blur", "compression")
+# On a failure's curve 1 is slight, 2 middling and 3 severe. From here on, damage is plain to see.
+_PLAIN = 1.5
+# A healthy thermal or depth frame can be as smooth as these leave one, unless they are severe.
+_PLAIN_FOR = dict.fromkeys(("blur", "motion_blur", "compression"), 2.5)
 
 
-def _severity(text: str, random: Random, least: float) -> Failure:
+class Damaged(NamedTuple):
+    """Frames ``(N, C, H, W)`` after their damage.
+
+    ``intact (N, 1, H, W)`` is 1 where they are unharmed. ``plain`` says for each whether its damage
+    is more than a healthy frame could resemble.
+    """
+
+    frames: Tensor
+    intact: Tensor
+    plain: list[bool]
+
+
+def _draw(text: str, random: Random) -> tuple[Failure, bool]:
+    """A failure at a random severity, and whether that is plain to see."""
     failure = Failure.parse(text)
-    mode = failure.mode
+    mode, plain = failure.mode, True
     if mode.levels:
-        return failure
+        return failure, plain
     if ":" in text:
         severity = failure.severity * random.uniform(0.7, 2)
     else:
-        points = mode.curve[0] / 2, *mode.curve, 2 * mode.curve[-1]
-        severity = float(
-            np.interp(random.uniform(least, 4), np.linspace(0, 4, len(points)), points)
-        )
-    return Failure(failure.name, min(severity, mode.highest))
+        points, level = (mode.curve[0] / 2, *mode.curve, 2 * mode.curve[-1]), random.uniform(0, 4)
+        severity = float(np.interp(level, np.linspace(0, 4, len(points)), points))
+        plain = level >= _PLAIN_FOR.get(failure.name, _PLAIN)
+    return Failure(failure.name, min(severity, mode.highest)), plain
 
 
 def _span(length: int, random: Random) -> slice:
@@ -68,60 +79,58 @@ class Corrupter:
         self.failures, self.prob = list(failures), prob
 
     def _damage(
-        self, sensor: Modality, frame: Tensor, random: Random, visibly: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """A damaged copy of ``(C, H, W)``, and ``(1, H, W)`` that is 1 where it is intact."""
-        kinds = [text for text in self.failures if not (visibly and text in _SMOOTHING)]
-        failed, patchy = frame, True
+        self, sensor: Modality, frame: Tensor, random: Random
+    ) -> tuple[Tensor, Tensor, bool]:
+        """The fields of :class:`Damaged`, for one frame ``(C, H, W)``."""
+        failed, patchy, plain = frame, True, False
         for _ in range(1 + (random.random() < _TWICE)):
-            failure = _severity(random.choice(kinds or self.failures), random, _VISIBLE * visibly)
+            failure, severe = _draw(random.choice(self.failures), random)
             failed = failure.apply(failed, FailureContext(sensor, str(random.random())))
             patchy = patchy and (failure.mode.patchy or failure.mode.area is not None)
+            plain = plain or severe
         partial = random.random() < _PARTIAL
         area: Any = (..., *(_span(n, random) if partial else slice(None) for n in frame.shape[1:]))
         damaged, intact = frame.clone(), torch.ones_like(frame[:1])
-        damaged[area], intact[area] = failed[area], 0
-        return damaged, (damaged == frame).all(0, keepdim=True).float() if patchy else intact
+        damaged[area] = failed[area]
+        intact[area].zero_()
+        return damaged, (damaged == frame).all(0, keepdim=True).float() if patchy else intact, plain
 
     @torch.compiler.disable
     @torch.no_grad()
-    def __call__(
-        self, sensor: Modality, frames: Tensor, visibly: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """The corrupted ``(N, C, H, W)`` frames, and ``(N, 1, H, W)`` that is 1 where intact.
-
-        Args:
-            visibly: Leave out the damage that a healthy frame can resemble.
-        """
-        random, corrupted, intact = _new_random(), frames.clone(), torch.ones_like(frames[:, :1])
+    def __call__(self, sensor: Modality, frames: Tensor) -> Damaged:
+        """Damage some of one sensor's ``frames (N, C, H, W)``."""
+        random = _new_random()
+        copy, intact, plain = frames.clone(), torch.ones_like(frames[:, :1]), [False] * len(frames)
         for index, frame in enumerate(frames):
             if random.random() < self.prob:
-                corrupted[index], intact[index] = self._damage(sensor, frame, random, visibly)
-        return corrupted, intact
-
-    def all_sensors(self, frames: Frames, modalities: Modalities) -> Frames:
-        return frames.with_pixels({s.name: self(s, frames.pixels[s.name])[0] for s in modalities})
+                copy[index], intact[index], plain[index] = self._damage(sensor, frame, random)
+        return Damaged(copy, intact, plain)
 
     @torch.compiler.disable
     @torch.no_grad()
     def damaged_views(
-        self, frames: Frames, samples: Sequence[Any], modalities: Modalities, share: float
+        self,
+        frames: Frames,
+        samples: Sequence[Any],
+        modalities: Modalities,
+        copies: Sequence[int] = (),
     ) -> Frames:
-        """A batch in which each sensor of each sample is damaged with the chance ``share``.
+        """A batch in which each sensor of each sample is damaged with the chance ``prob``.
 
-        A sample that is one of its dataset's ``views`` always suffers the same damage, so that its
-        features can be cached.
+        Args:
+            copies: A sample that is one of its dataset's ``views`` becomes one of these numbered
+                copies, whose damage never changes, so that their features can be cached.
         """
         draws, changed = _new_random(), {}
         for sensor in modalities:
             changed[sensor.name] = pixels = frames.pixels[sensor.name].clone()
             for index, sample in enumerate(samples):
-                if draws.random() >= share or not frames.present[sensor.name][index]:
+                if draws.random() >= self.prob or not frames.present[sensor.name][index]:
                     continue
-                view = sample.get("view")
-                seed = f"{sample.get('sample_id')}/{view}/{sensor.name}"
-                random = Random(draws.random() if view is None else seed)
+                seed: float | str = draws.random()
+                if copies and "view" in sample:
+                    seed = f"{sample.sample_id}/{sample.view}/{sensor.name}/{draws.choice(copies)}"
                 frame, inside = pixels[index], unpadded(sample.metainfo, pixels.shape)
-                damaged = self._damage(sensor, frame[inside], random)[0]
+                damaged = self._damage(sensor, frame[inside], Random(seed))[0]
                 frame[inside] = damaged + _OFF_ZERO * (damaged == 0).all()
         return frames.with_pixels(changed)

@@ -5,21 +5,25 @@ import math
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
-from torchvision.transforms.v2.functional import jpeg
 
+from ..compat.copies import tensor_like
 from .builtin import frozen
 from .modes import FailureContext, register_failure
 
 _BLOBS, _SPECKS = 8, 40  # across the short side
 _PACKETS = 48  # in a frame
+_SAMPLED = 64  # pixels along each side, at least
 
 
 def _pierced(frame: Tensor, severity: float, context: FailureContext, across: int) -> Tensor:
     cells = [max(2, round(across * length / min(frame.shape[1:]))) for length in frame.shape[1:]]
     field = context.normal(frame.new_empty(1, 1, *cells))
     field = interpolate(field, frame.shape[1:], mode="bicubic")[0]
-    lost = field <= field.flatten().kthvalue(max(1, round(severity * field.numel()))).values
-    return frame.where(~lost, frame.new_tensor(context.sensor.empty).view(-1, 1, 1))
+    # A thinned field places the level well enough, and `kthvalue` is very slow on a GPU.
+    thinned = field[:, :: max(1, field.shape[1] // _SAMPLED), :: max(1, field.shape[2] // _SAMPLED)]
+    level = thinned.flatten().sort().values[max(0, round(severity * thinned.numel()) - 1)]
+    lost = field <= (level if severity < 1 else math.inf)
+    return frame.where(~lost, tensor_like(context.sensor.empty, frame).view(-1, 1, 1))
 
 
 @register_failure("holes", severity=0.3, patchy=True, curve=(0.05, 0.2, 0.5))
@@ -34,7 +38,7 @@ def speckled(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
 
 def _warped(frame: Tensor, angle: float, zoom: float) -> Tensor:
     cosine, sine, aspect = math.cos(angle), math.sin(angle), frame.shape[1] / frame.shape[2]
-    matrix = frame.new_tensor([[[cosine, -sine * aspect, 0], [sine / aspect, cosine, 0]]]) / zoom
+    matrix = tensor_like([[[cosine, -sine * aspect, 0], [sine / aspect, cosine, 0]]], frame) / zoom
     grid = affine_grid(matrix, [1, *frame.shape], align_corners=False)
     return grid_sample(frame[None], grid, padding_mode="border", align_corners=False)[0]
 
@@ -69,9 +73,8 @@ def torn(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
 def lost_packets(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     lost = context.random.sample(range(_PACKETS), max(1, round(severity * _PACKETS)))
     packet = torch.arange(frame.shape[1], device=frame.device) * _PACKETS // frame.shape[1]
-    return frame.where(
-        ~torch.isin(packet, packet.new_tensor(lost))[:, None], context.level(frame, 0.0)
-    )
+    kept = (packet[:, None] != tensor_like(lost, packet)).all(1, keepdim=True)
+    return frame.where(kept, context.level(frame, 0.0))
 
 
 @register_failure("covered", severity=0.01, highest=0.1, curve=(0.003, 0.01, 0.05))
@@ -89,14 +92,3 @@ def row_noise(frame: Tensor, severity: float, context: FailureContext) -> Tensor
 @register_failure("fixed_pattern", severity=0.5, highest=10, curve=(0.1, 0.4, 1.5))
 def fixed_pattern(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
     return frame + severity * context.normal(frame[:1, :1])
-
-
-@register_failure("compression", severity=0.8, curve=(0.5, 0.8, 0.95))
-def compression(frame: Tensor, severity: float, context: FailureContext) -> Tensor:
-    values = context.to_values(frame)
-    low, high = values.min().clamp_max(0), values.max().clamp_min(1)
-    pictures = (255 * (values - low) / (high - low)).round().byte().cpu()
-    # JPEG holds three channels or one.
-    pictures = pictures[None] if len(frame) == 3 else pictures[:, None]
-    decoded = jpeg(pictures, max(1, round(100 * (1 - severity)))).reshape(frame.shape)
-    return context.from_values(low + (high - low) * decoded.to(frame) / 255)

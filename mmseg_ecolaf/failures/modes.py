@@ -73,7 +73,7 @@ class _Mode:
 
 _MODES: dict[str, _Mode] = {}
 # Users may give these modules' names to failures of their own. The published benchmark's are fixed.
-_REPLACEABLE = (".devices", ".optics")
+_REPLACEABLE = (".devices", ".jpeg", ".optics")
 
 
 def register_failure(

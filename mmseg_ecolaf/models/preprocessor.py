@@ -36,12 +36,12 @@ class SensorDataPreProcessor(SegDataPreProcessor):
         super().__init__(
             size=size, size_divisor=None if size else size_divisor or 1, test_cfg=test_cfg
         )
-        copy_without_waiting(self)
         self.pad_black = pad_black
         self.modalities = Modalities(modalities)
         self.normalize = SensorNormalizer(self.modalities)
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
+        copy_without_waiting(self)
         images = self.cast_data(data["inputs"])
         samples = data.get("data_samples")
         if samples and "pad_shape" in samples[0] and "missing_modalities" not in samples[0]:

@@ -29,8 +29,6 @@ from .utils.cache import Cache
 from .utils.maps import Maps, planes_of, top_class, upsample, with_gaps
 
 Settings = Mapping[str, Any] | None
-# The chance that a sensor of a training sample is damaged, if the check inspects them.
-DAMAGED_SHARE = 0.3
 
 
 def build_stage(what: str, default: str, settings: Settings, **given: Any) -> Any:
@@ -156,13 +154,6 @@ class StagedModel(SensorModel):
             for name, values in logits.items()
         }
         return with_gaps(own, self.modalities.names)
-
-    def training_views(self, frames: Frames, samples: Samples, share: float) -> Frames:
-        """A training batch, with that ``share`` of its frames damaged if the check inspects."""
-        corrupter = getattr(self.check, "corrupter", None)
-        if corrupter is None:
-            return frames
-        return corrupter.damaged_views(frames, samples, self.modalities, share)
 
     def _fused_losses(
         self, logits: Mapping[str, Tensor], trust: Trust, label: Tensor

@@ -11,6 +11,7 @@ from torch import Tensor
 from mmpretrain.models import BaseClassifier
 from mmpretrain.structures import DataSample
 
+from ..compat.private import copy_without_waiting
 from ..models.base import Request, Samples, SensorModel, check_finite
 from ..sensors import Frames, Modalities
 from ..sensors.normalize import SensorNormalizer, flipped_axes
@@ -18,10 +19,11 @@ from ..sensors.normalize import SensorNormalizer, flipped_axes
 
 class _Preprocessor(BaseDataPreprocessor):
     def __init__(self, modalities: Modalities) -> None:
-        super().__init__(non_blocking=True)
+        super().__init__()
         self.normalize = SensorNormalizer(modalities)
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
+        copy_without_waiting(self)
         pairs = zip(self.cast_data(data["inputs"]), data["data_samples"], strict=True)
         images = [self.normalize(image, flipped_axes(sample.metainfo)) for image, sample in pairs]
         return {"inputs": torch.stack(images), "data_samples": data["data_samples"]}

@@ -10,7 +10,7 @@ from mmpretrain.registry import MODELS
 
 from ..errors import InputError
 from ..models.base import Request, Samples
-from ..models.staged import DAMAGED_SHARE, Settings, StagedModel
+from ..models.staged import Settings, StagedModel
 from ..models.utils.cache import Cache
 from ..models.utils.maps import Maps
 from ..sensors import Frames
@@ -80,7 +80,7 @@ class StagedClassifier(StagedModel, SensorClassifier):
         return {name: x[..., 0, 0] for name, x in super().maps(frames, request).items()}
 
     def frame_losses(self, frames: Frames, samples: Samples, label: Tensor) -> dict[str, Tensor]:
-        frames = self.training_views(frames, samples, DAMAGED_SHARE)
+        frames = self.check.training_views(frames, samples)
         features, losses = self.experts.training_features(frames)
         return losses | self._label_losses(frames, samples, features, label[:, None, None])
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..compat.copies import tensor_like
 from ..windows import Window
 from .modality import Modalities
 
@@ -39,9 +40,8 @@ class Frames:
 
     @classmethod
     def of(cls, pixels: Mapping[str, Tensor], present: Mapping[str, tuple[bool, ...]]) -> "Frames":
-        device = next(iter(pixels.values())).device
-        presence = torch.tensor(list(present.values()), dtype=torch.float32).T
-        return cls(pixels, presence.to(device, non_blocking=True), present)
+        like = next(iter(pixels.values())).new_empty(0, dtype=torch.float32)
+        return cls(pixels, tensor_like(list(present.values()), like).T, present)
 
     @classmethod
     def split(cls, inputs: Tensor, samples: Sequence[Any], modalities: Modalities) -> "Frames":
@@ -95,8 +95,10 @@ class Frames:
         if all(has) or not any(has):
             return frames
         real = [index for index, there in enumerate(has) if there]
-        return frames[[i if there else real[i % len(real)] for i, there in enumerate(has)]]
+        return torch.stack(
+            [frames[i if there else real[i % len(real)]] for i, there in enumerate(has)]
+        )
 
 
 def _column(values: Sequence[bool], like: Tensor) -> Tensor:
-    return like.new_tensor(values).view(-1, 1, 1, 1)
+    return tensor_like(values, like).view(-1, 1, 1, 1)

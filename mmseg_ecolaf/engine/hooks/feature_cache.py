@@ -24,6 +24,8 @@ from .progress import progress_bar
 class FeatureCacheHook(Hook):
     """Keeps a shared backbone's features on disk, if the training dataset has ``views``.
 
+    It acts only on a CPU. A GPU computes the features faster than it could be sent them.
+
     Args:
         enable: Turning it off changes only the time.
         folder: Where to keep them. Runs may share it.
@@ -47,7 +49,8 @@ class FeatureCacheHook(Hook):
     def _attach(self, runner: Runner) -> SharedBackbone | None:
         model = unwrap(runner.model)
         shared = next((m for m in model.modules() if isinstance(m, SharedBackbone)), None)
-        if not self.enable or shared is None or not shared.frozen_for:
+        on_cpu = model.data_preprocessor.device.type == "cpu"
+        if not (self.enable and on_cpu) or shared is None or not shared.frozen_for:
             return None
         shared.cache = FeatureCache(self.folder, self.max_bytes, shared.identity())
         self.shared = shared
@@ -74,8 +77,8 @@ class FeatureCacheHook(Hook):
             data = model.data_preprocessor(batch, True)
             frames = Frames.split(data["inputs"], data["data_samples"], model.modalities)
             versions = [frames]
-            if isinstance(model, StagedModel) and model.check.inspects:
-                versions.append(model.training_views(frames, data["data_samples"], 1))
+            if isinstance(model, StagedModel):
+                versions += model.check.damaged_copies(frames, data["data_samples"])
             with runner.optim_wrapper.optim_context(model):  # in the precision of training
                 for version in versions:
                     shared({n: x for n, x in version.wanted.items() if n in shared.frozen_for})

@@ -74,16 +74,16 @@ class Agreement(BaseModule):
     def _in_pixels(self, cells: Tensor) -> Tensor:
         return (cells * STRIDE * self.shrink).round()
 
-    def _shifts(self, codes: Tensor, margins: Tensor, intact: Tensor) -> tuple[Tensor, Tensor]:
+    def _shifts(self, codes: Tensor, margins: Tensor, sound: Tensor) -> tuple[Tensor, Tensor]:
         """The shifts ``(N, M, 2)`` worth trying, and each pair's weight in judging the second."""
-        surfaces = surfaces_of(codes * upsample(intact, codes.shape[3:])[:, :, None])
-        fixed = anchors(surfaces, intact.mean((2, 3)).round(), margins > self.margins, self.devices)
+        surfaces = surfaces_of(codes * upsample(sound, codes.shape[3:])[:, :, None])
+        fixed = anchors(surfaces, sound.mean((2, 3)).round(), margins > self.margins, self.devices)
         weights = fixed[:, :, None] * (1 - fixed[:, None]) / fixed.sum(1)[:, None, None]
         cells, gain = peak((surfaces * weights[..., None, None]).sum(1))
         clear = (gain > (self.limits[2] * weights).sum(1)) & (cells.abs().amax(2) > _LEAST_SHIFT)
         return self._in_pixels(cells) * clear[..., None], weights
 
-    def align(self, frames: Frames, intact: Tensor, cache: Cache) -> tuple[Tensor, Tensor]:
+    def align(self, frames: Frames, sound: Tensor, cache: Cache) -> tuple[Tensor, Tensor]:
         """Each sensor's offset ``(N, M, 2)``, and the pairs' evidence once that is undone."""
 
         def encoded(pixels: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -96,7 +96,7 @@ class Agreement(BaseModule):
         evidence = evidence_maps(codes)
         if self.training:
             return codes.new_zeros(*codes.shape[:2], 2), evidence
-        tried, weights = self._shifts(codes, margins, intact)
+        tried, weights = self._shifts(codes, margins, sound)
 
         def confirm() -> tuple[Tensor, Tensor]:
             shifts = dict(zip(self.names, tried.unbind(1), strict=True))
@@ -113,17 +113,17 @@ class Agreement(BaseModule):
         offset, evidence = when(tried != 0, confirm, (tried, evidence))
         return offset, evidence
 
-    def compare(self, evidence: Tensor, intact: Tensor, offset: Tensor) -> Comparison:
-        """The outcome on the grid of ``intact``, from what :meth:`align` returned."""
+    def compare(self, evidence: Tensor, sound: Tensor, offset: Tensor) -> Comparison:
+        """The outcome on the grid of ``sound``, from what :meth:`align` returned."""
 
         def resized(pairs: Tensor) -> Tensor:
-            return upsample(pairs.flatten(1, 2), intact.shape[2:]).unflatten(1, pairs.shape[1:3])
+            return upsample(pairs.flatten(1, 2), sound.shape[2:]).unflatten(1, pairs.shape[1:3])
 
         overall, regions = self._overall(evidence)[..., None, None], resized(regions_of(evidence))
         frame_limit, region_limit, _ = self.limits[..., None, None]
         clash = ((frame_limit - overall).maximum(region_limit - regions) / _RAMP).clamp(0, 1)
         # A damaged frame would contradict the others, so a sensor with an alarm has no vote.
-        voters = intact.mean((2, 3), keepdim=True) > ALARM
+        voters = sound.mean((2, 3), keepdim=True) > ALARM
         counted = voters[:, :, None] & voters[:, None] & (not self.training)
         agree = counted & (overall + regions > 0) & (clash == 0)
         outvoted, disputes = vote(clash * counted, agree.float(), self.devices)

@@ -18,7 +18,8 @@ def peak(surfaces: Tensor) -> tuple[Tensor, Tensor]:
     side, flat = surfaces.shape[-1], surfaces.flatten(-2)
     best = surfaces[..., 1:-1, 1:-1].flatten(-2).argmax(-1, keepdim=True)
     cell = torch.cat([best // (side - 2), best % (side - 2)], dim=-1) + 1
-    index, steps = cell[..., :1] * side + cell[..., 1:], cell.new_tensor([side, 1])
+    index = cell[..., :1] * side + cell[..., 1:]
+    steps = torch.arange(side, 0, 1 - side, device=cell.device)  # to the next row and column
     top, before, after = (flat.gather(-1, at) for at in (index, index - steps, index + steps))
     # Edges match in a sharp peak, so it is where two lines of opposite slope meet.
     fraction = (after - before) / (2 * (top - before.minimum(after))).clamp_min(1e-6)

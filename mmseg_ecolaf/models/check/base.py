@@ -1,6 +1,6 @@
 """What a check is, and the plain tensors that it hands to the fusion."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -33,18 +33,20 @@ class Findings(NamedTuple):
     """What a check saw. Everything is 0 for an absent sensor.
 
     Args:
-        intact: ``(N, M, h, w)``: from 0 to 1, whether a sensor looks undamaged by itself.
+        intact: ``(N, M, h, w)``: from 0 to 1, whether a sensor shows no damage, however slight.
+        sound: Likewise, but low only for damage that no healthy frame resembles.
         contrast: ``(N, M, 1, 1)``: how much of a picture is left in each frame.
     """
 
     intact: Tensor
+    sound: Tensor
     contrast: Tensor
     comparison: Comparison | None = None
 
     @property
     def health(self) -> Tensor:
-        """High where a sensor looks undamaged and is not outvoted."""
-        return self.intact * (1 - self.comparison.outvoted) if self.comparison else self.intact
+        """High where a sensor looks sound and is not outvoted."""
+        return self.sound * (1 - self.comparison.outvoted) if self.comparison else self.sound
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,14 @@ class Check(BaseModule):
 
     def forward(self, frames: Frames, cache: Cache) -> tuple[Frames, Trust]:
         return frames, Trust(frames.presence, tuple(frames.pixels))
+
+    def training_views(self, frames: Frames, samples: Sequence[Any]) -> Frames:
+        """A batch as the model is to train on it."""
+        return frames
+
+    def damaged_copies(self, frames: Frames, samples: Sequence[Any]) -> Iterator[Frames]:
+        """Each form that :meth:`training_views` can give to a dataset's ``views``."""
+        yield from ()
 
     def fit(
         self, frames: Iterable[Frames], steps: int, keep: Sequence[str] = (), compare: bool = True

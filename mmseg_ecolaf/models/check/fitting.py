@@ -28,15 +28,15 @@ from .gates import EXACT, Gate, health_from
 
 _BATCH = 8
 # The most steps for each frame: of a gate, whose damage is new each time, and of the agreement.
-_GATE_STEPS, _AGREEMENT_STEPS = 25, 10
+_GATE_STEPS, _AGREEMENT_STEPS = 50, 10
 # Gates learn from crops of at most this side.
 _GATE_SIDE = 192
 # Another day or another scene may have far less contrast than any training frame, with no fault.
 # So half of the healthy examples have theirs changed, by a power of 2 from this range.
 _CONTRAST_STOPS = -2.0, 0.5
-# A gate is made less strict, by up to these logits, until this share of healthy frames is left
-# with an alarm. The limit keeps a few broken training frames from switching it off.
-_LENIENCE, _FALSE_ALARMS = torch.linspace(0, 3, 13).tolist(), 0.002
+# Each verdict of a gate is made as strict as it can be while it faults only this share of healthy
+# frames. Its logits move by at most so much, or a few broken training frames would switch it off.
+_FAULTED, _MOST_SHIFT = (0.002, 0.05), 3
 # For the agreement, frames are shrunk to about this many pixels: enough to find a shift to 1%.
 _PIXELS = 192 * 144
 _FEWEST_FRAMES, _CROP, _NEAR = 20, (80, 112), 4
@@ -68,28 +68,35 @@ def _in_other_light(frames: Tensor, empty: Tensor) -> Tensor:
 
 
 def fit_gate(
-    gate: Gate, sensor: Modality, crops: Sequence[Tensor], corrupter: Corrupter, steps: int
+    gate: Gate, sensor: Modality, crops: Sequence[Tensor], failures: Sequence[str], steps: int
 ) -> None:
     """Tell the sensor's ``crops (1, C, h, w)`` from damaged copies."""
     if not crops:
         return
     height, width = (min(crop.shape[axis] for crop in crops) for axis in (2, 3))
     crops = [crop[..., :height, :width] for crop in crops]
+    corrupter = Corrupter(failures)
 
     def loss() -> Tensor:
         chosen = torch.cat(
             [crops[index] for index in torch.randint(len(crops), (_BATCH,)).tolist()]
         )
         healthy = torch.cat([chosen[::2], _in_other_light(chosen[1::2], gate.empty)])
-        return gate.loss(*corrupter(sensor, healthy, visibly=True))
+        return gate.loss(corrupter(sensor, healthy))
 
     gate.mark_holes()
-    descend(gate.parameters(), loss, min(steps, _GATE_STEPS * len(crops)), rate=1e-2)
-    logits = torch.cat([*map(gate, crops)])
-    for lenience in _LENIENCE:
-        if (health_from(logits + lenience).mean((1, 2, 3)) < ALARM).float().mean() <= _FALSE_ALARMS:
-            break
-    gate.verdict[-1].bias += lenience
+    descend(gate.parameters(), loss, min(steps, _GATE_STEPS * len(crops)), rate=2e-2)
+    _set_strictness(gate, torch.cat([*map(gate, crops)]))
+
+
+def _set_strictness(gate: Gate, logits: Tensor) -> None:
+    """``logits`` are those of healthy frames. The verdict for alarms is never made stricter."""
+    for verdict, least in enumerate((0, -_MOST_SHIFT)):
+        for shift in torch.arange(least, _MOST_SHIFT + 0.1, 0.25).tolist():
+            levels = health_from(logits[:, verdict] + shift).mean((1, 2))
+            if (levels < ALARM).float().mean() <= _FAULTED[verdict]:
+                break
+        gate.get_parameter("verdict.1.bias")[verdict] += shift
 
 
 def _crops(frames: Sequence[Tensor]) -> Tensor:

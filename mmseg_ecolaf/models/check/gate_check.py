@@ -1,6 +1,6 @@
 """The robust recipe's check: a gate for each sensor, and the comparison of all."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,9 @@ from .fitting import crop_for_gates, fit_agreement, fit_gate, shrink_for
 from .gates import CELL, Gate, health_from
 from .swaps import Swaps, moments_of
 
+# The chance that a sensor of a training sample is damaged.
+_DAMAGED_SHARE = 0.3
+
 
 @MODELS.register_module()
 class GateCheck(Check):
@@ -34,6 +37,7 @@ class GateCheck(Check):
         repair_channels: Must be 0. No frame is repaired: the experts learn to read damaged ones.
         failures: The damage that the gates, the experts and the trust train on.
         agreement: Compare the sensors, to move a shifted one back and find one that is wrong.
+        copies: How many damaged copies each of a dataset's ``views`` has, for each sensor.
     """
 
     inspects = True
@@ -46,23 +50,34 @@ class GateCheck(Check):
         repair_channels: int = 0,
         failures: Sequence[str] = TRAINING_FAILURES,
         agreement: bool = True,
+        copies: int = 1,
     ) -> None:
         super().__init__(modalities)
         if repair_channels:
             raise InputError("No frame is repaired. Remove `model.health.repair_channels`.")
-        self.corrupter = Corrupter(failures)
+        self.failures, self.copies = failures, range(copies)
+        self.corrupter = Corrupter(failures, _DAMAGED_SHARE)
         self.gates = ModuleDict({s.name: Gate(s, channels) for s in self.modalities})
         self.agreement = Agreement(self.modalities) if agreement and len(modalities) > 1 else None
         self.swaps = Swaps(self.modalities)
         self.register_buffer("fitted", torch.zeros(()))
         self.requires_grad_(False)  # `fit` trains it, and the model's optimiser does not
 
-    def _inspect(self, pixels: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
+    def training_views(self, frames: Frames, samples: Sequence[Any]) -> Frames:
+        return self.corrupter.damaged_views(frames, samples, self.modalities, self.copies)
+
+    def damaged_copies(self, frames: Frames, samples: Sequence[Any]) -> Iterator[Frames]:
+        always = Corrupter(self.failures, 1)
+        return (always.damaged_views(frames, samples, self.modalities, [n]) for n in self.copies)
+
+    def _inspect(self, pixels: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, ...]]:
         def contrast(frames: Tensor) -> Tensor:
             levels = avg_pool2d(frames, CELL)
             return (levels - levels.mean((2, 3), keepdim=True)).abs().mean((1, 2, 3), keepdim=True)
 
-        return {n: (health_from(self.gates[n](x)), contrast(x)) for n, x in pixels.items()}
+        return {
+            n: (*health_from(self.gates[n](x)).split(1, 1), contrast(x)) for n, x in pixels.items()
+        }
 
     def _moments(self, pixels: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {s.name: moments_of(s, pixels[s.name]) for s in self.modalities if s.name in pixels}
@@ -74,22 +89,26 @@ class GateCheck(Check):
                 moments = cache.by_sensor(self._moments, frames.wanted)
                 weights = weights * (1 - self.swaps(moments, weights))
             found = cache.by_sensor(self._inspect, frames.wanted)
-            intact, contrast = (
+            sound, intact, contrast = (
                 weights[..., None, None]
-                * with_gaps({name: pair[index] for name, pair in found.items()}, names)
-                for index in range(2)
+                * with_gaps({name: own[index] for name, own in found.items()}, names)
+                for index in range(3)
             )
             comparison = None
             if self.agreement is not None and self.agreement.shrink:
-                offset, evidence = self.agreement.align(frames, intact, cache)
+                offset, evidence = self.agreement.align(frames, sound, cache)
                 if not self.training:  # training frames are registered
                     offsets = dict(zip(names, offset.unbind(1), strict=True))
                     frames = frames.with_pixels(undo_shifts(frames.wanted, offsets))
                     # Health moves back too, and so loses the blank strip that the shift had left.
                     cells = whole_cells(offset / CELL).unbind(1)
-                    intact = torch.cat([*map(moved_back, intact.split(1, dim=1), cells)], dim=1)
-                comparison = self.agreement.compare(evidence, intact, offset)
-        return frames, Trust(weights, names, Findings(intact, contrast, comparison))
+                    sound, intact = (
+                        torch.cat([*map(moved_back, x.split(1, 1), cells)], 1)
+                        for x in (sound, intact)
+                    )
+                comparison = self.agreement.compare(evidence, sound, offset)
+        findings = Findings(intact.minimum(sound), sound, contrast, comparison)
+        return frames, Trust(weights, names, findings)
 
     @torch.no_grad()
     def fit(
@@ -104,7 +123,7 @@ class GateCheck(Check):
         self.swaps.fit(moments)
         for sensor in (sensor for sensor in self.modalities if sensor.name not in keep):
             seen = [crop[sensor.name] for crop in crops if sensor.name in crop]
-            fit_gate(self.gates[sensor.name], sensor, seen, self.corrupter, steps)
+            fit_gate(self.gates[sensor.name], sensor, seen, self.failures, steps)
         self.fitted.fill_(1)
         if self.agreement is None or not compare:
             return []

@@ -5,9 +5,12 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, conv2d, pad
 
+from ...compat.copies import tensor_like
+from ...failures.corrupter import Damaged
 from ...sensors import Modality
 
-CELL = 8
+# The side of a cell, and how many numbers describe each of its channels.
+CELL, MEASURES = 8, 11
 # A healthy event camera is blank in a still scene. Such frames must outweigh the blank ones that
 # training makes up, and at this weight they do if they are one in a hundred.
 _BLANK_EMPHASIS = 30
@@ -21,7 +24,7 @@ def health_from(logits: Tensor) -> Tensor:
 
 
 class _Texture(nn.Module):
-    """For each channel of each 8 x 8 cell: its level, and two contrasts at each of three scales."""
+    """For each channel of each 8 x 8 cell: its level, and its contrasts at three scales."""
 
     filters: Tensor
     averages: Tensor
@@ -29,11 +32,14 @@ class _Texture(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # Each measure is linear in the cell, so its response to single pixels is its filter.
-        cell, details = torch.eye(CELL**2).view(-1, 1, CELL, CELL), []
-        for _ in range(3):
+        cell, details, directions = torch.eye(CELL**2).view(-1, 1, CELL, CELL), [], []
+        for scale in range(3):
+            if scale:  # motion blur wipes out the contrast of one direction
+                directions += [cell.diff(dim=axis)[..., ::2, ::2].flatten(1) for axis in (2, 3)]
             first, second, cell = cell[..., ::2, ::2], cell[..., 1::2, 1::2], avg_pool2d(cell, 2)
             # The first vanishes on a constant; the second on a ramp too, so it measures grain.
             details += [(first - second).flatten(1), (first + second - 2 * cell).flatten(1)]
+        details += directions
         averages = torch.block_diag(*(torch.ones_like(d[:1]) / d.shape[1] for d in details))
         filters = torch.cat([cell.flatten(1), *details], dim=1).T.reshape(-1, 1, CELL, CELL)
         self.register_buffer("filters", filters.contiguous(), persistent=False)
@@ -70,13 +76,13 @@ class Gate(BaseModule):
         super().__init__()
         self.texture = _Texture()
         self.cells = nn.Sequential(
-            nn.Conv2d(7 * sensor.channels, channels, 1),
+            nn.Conv2d(MEASURES * sensor.channels, channels, 1),
             nn.LeakyReLU(0.1),
             nn.Conv2d(channels, channels, 3, padding=1),
             nn.LeakyReLU(0.1),
         )
         self.overall = nn.Conv2d(channels, channels, 1, bias=False)
-        self.verdict = nn.Sequential(nn.LeakyReLU(0.1), nn.Conv2d(channels, 1, 1))
+        self.verdict = nn.Sequential(nn.LeakyReLU(0.1), nn.Conv2d(channels, 2, 1))
         self.register_buffer("empty", torch.tensor(sensor.empty).view(-1, 1, 1), persistent=False)
         self.register_buffer("hole_depth", torch.zeros(()))
 
@@ -85,7 +91,7 @@ class Gate(BaseModule):
         self.hole_depth.fill_(_HOLE_DEPTH)
 
     def forward(self, frames: Tensor) -> Tensor:
-        """Health logits ``(N, 1, H/8, W/8)``."""
+        """Logits ``(N, 2, H/8, W/8)`` of being sound, and of being intact, as in ``Findings``."""
         # A lone pixel that was clipped to black is no hole, so its neighbours must be empty too.
         signal = _most_around((frames - self.empty).abs().amax(1, keepdim=True))
         # A wholly black frame stays as it is, and so teaches the gate about nearly black ones.
@@ -93,9 +99,13 @@ class Gate(BaseModule):
         cells = self.cells(self.texture(frames - depth * (signal < EXACT).float()))
         return self.verdict(cells + self.overall(cells.mean((2, 3), keepdim=True)))
 
-    def loss(self, frames: Tensor, intact: Tensor) -> Tensor:
-        """``intact (N, 1, H, W)`` is the target. A cell at the edge of a hole counts as failed."""
+    def loss(self, damaged: Damaged) -> Tensor:
+        """A cell at the edge of a hole counts as failed."""
+        frames, intact, plain = damaged
         target = (avg_pool2d(intact, CELL) > 0.9).float()
         quiet = ((frames == frames[..., :1, :1]) & (intact > 0)).flatten(1).all(1)
         emphasis = 1 + _BLANK_EMPHASIS * quiet.view(-1, 1, 1, 1).float()
-        return binary_cross_entropy_with_logits(self(frames), target, emphasis)
+        # Taught to raise an alarm for the slightest damage, it would find some in healthy frames.
+        counted = target.maximum(tensor_like(plain, target).view(-1, 1, 1, 1))
+        weights = emphasis * torch.cat([counted, torch.ones_like(counted)], dim=1)
+        return binary_cross_entropy_with_logits(self(frames), target.expand_as(weights), weights)

@@ -68,7 +68,8 @@ class FineHead(BaseDecodeHead):
         coarse = self.activate(sum(upsample(project(self.drop(x)), grid) for project, x in pairs))
         coarse = coarse + self.context(coarse)
         if self.rows:
-            height = (torch.arange(pixels.shape[2]).to(pixels) + 0.5) * 2 / pixels.shape[2] - 1
+            rows = torch.arange(pixels.shape[2], device=pixels.device, dtype=pixels.dtype)
+            height = (rows + 0.5) * 2 / pixels.shape[2] - 1
             pixels = torch.cat([pixels, height[:, None].expand_as(pixels[:, :1])], dim=1)
         fine = self.stem(pixels.contiguous(memory_format=torch.channels_last))
         fine = self.mix(fine + upsample(self.narrow(coarse), fine.shape[2:]))

@@ -22,6 +22,7 @@ class Fused(NamedTuple):
 
     ``mass`` is ``(N, K+1, h, w)``. The others are ``(N, M, h, w)``, and 0 for an absent sensor;
     but ``disputed`` has one channel, which is 1 where it is unknown which sensor is wrong.
+    ``damage`` includes what is too slight to lower the ``health``.
     """
 
     mass: Tensor
@@ -30,6 +31,7 @@ class Fused(NamedTuple):
     trust: Tensor
     health: Tensor | None
     disputed: Tensor | None = None
+    damage: Tensor | None = None
 
 
 class Fusion(BaseModule):
@@ -119,4 +121,5 @@ class Fusion(BaseModule):
             fused.trust * best,
             spread(findings.health),
             comparison and spread(comparison.disputes.amax((1, 2))[:, None]),
+            spread(1 - findings.intact),
         )

@@ -125,7 +125,7 @@ class TrustRule(BaseModule):
 
     def _from_check(self, findings: Findings, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The weights that the vote and blank frames leave, and the ``CHECK_CLUES``."""
-        intact, contrast, comparison = findings
+        intact, _, contrast, comparison = findings
         witnesses, match = _witnesses(intact, weights), torch.zeros_like(intact)
         # A frame of one value holds no evidence, unless that is normal for its sensor.
         weights = weights * torch.where(contrast < _BLANK, _frame_mean(intact), 1)

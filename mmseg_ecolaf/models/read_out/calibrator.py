@@ -54,12 +54,12 @@ class Calibrator(ReadOut):
     @staticmethod
     def clues(fused: Fused) -> Tensor:
         """``(N, 2 M + 2, h, w)``: each trust, each damage that is trusted, and two summaries."""
-        trust, health = fused.trust, fused.trust if fused.health is None else fused.health
+        trust, damage = fused.trust, 1 - fused.trust if fused.damage is None else fused.damage
         votes = trust.sum(1, keepdim=True).clamp_min(1)
         disagreement = (fused.conflict * trust).sum(1, keepdim=True) / votes
         partial = (trust * (1 - trust)).sum(1, keepdim=True)  # less trust flattens the classes
         # The factors bring both to a range of about 0 to 1, like trust.
-        return torch.cat([trust, trust * (1 - health), 5 * disagreement, 4 * partial], dim=1)
+        return torch.cat([trust, trust * damage, 5 * disagreement, 4 * partial], dim=1)
 
     def _assess(self, mass: Tensor, clues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Tempered probabilities, the logit of being right, and the chance that a sensor works."""

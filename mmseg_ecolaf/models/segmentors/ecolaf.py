@@ -15,7 +15,7 @@ from ..base import Samples
 from ..decode_heads.evidential import evidential, stack_labels, stock_head
 from ..experts.base import Parts
 from ..experts.build import build_experts
-from ..staged import DAMAGED_SHARE, Settings, StagedModel
+from ..staged import Settings, StagedModel
 from .base import SensorSegmentor, labelled_where
 
 
@@ -102,7 +102,7 @@ class ECoLaF(StagedModel, SensorSegmentor):
     def frame_losses(self, frames: Frames, samples: Samples) -> dict[str, Tensor]:
         if self.graphed:
             torch.compiler.cudagraph_mark_step_begin()
-        frames = self.training_views(frames, samples, DAMAGED_SHARE)
+        frames = self.check.training_views(frames, samples)
         features, losses = self.experts.training_features(frames)
         for name, own in features.items():
             labelled = labelled_where(frames.present[name], samples)

@@ -76,7 +76,7 @@ class StackedSegmentor(SensorSegmentor):
 
     def frame_losses(self, frames: Frames, samples: Samples) -> dict[str, Tensor]:
         if self.corrupt is not None:
-            frames = self.corrupt.all_sensors(frames, self.modalities)
+            frames = self.corrupt.damaged_views(frames, samples, self.modalities)
         if self.sensor_dropout:
             frames = self._with_dropout(frames)
         return self.network.loss(frames.stacked(), samples)

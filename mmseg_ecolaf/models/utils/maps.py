@@ -13,6 +13,7 @@ from torch.nn.functional import interpolate
 from mmseg.structures import SegDataSample
 
 from ...belief.loss import PROBABILITY_FLOOR
+from ...compat.copies import tensor_like
 from ...sensors.frames import unpadded
 from ...sensors.normalize import flipped_axes
 
@@ -93,7 +94,7 @@ def in_original_frame(maps: Maps, index: int, meta: Mapping[str, Any], align_cor
     if "offset" in maps:
         factors = [(-1) ** (axis in axes) * shape[axis] / seen[axis] for axis in (-2, -1)]
         offset = maps["offset"][index]
-        undone["offset"] = (offset.view(-1, 2) * offset.new_tensor(factors)).view_as(offset)
+        undone["offset"] = (offset.view(-1, 2) * tensor_like(factors, offset)).view_as(offset)
     return undone
 
 
