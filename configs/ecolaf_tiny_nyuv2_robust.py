@@ -12,6 +12,6 @@ train_dataloader = dict(dataset=dict(folds=dict(count=16, keep=list(range(15))))
 val_dataloader = dict(
     dataset=dict(ann_file="train.txt", split="calibration", folds=dict(count=16, keep=[15]))
 )
-# One more epoch of fewer frames: still fewer steps than the paper's recipe takes.
-train_cfg = dict(max_epochs=21, val_interval=21)
-param_scheduler = [_base_.param_scheduler[0], dict(_base_.param_scheduler[1], end=21)]
+# Three views in ten are damaged, so it needs more epochs than the paper's recipe.
+train_cfg = dict(max_epochs=27, val_interval=27)
+param_scheduler = [_base_.param_scheduler[0], dict(_base_.param_scheduler[1], end=27)]

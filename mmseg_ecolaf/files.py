@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import blake2b
 from io import BytesIO
 from pathlib import Path
@@ -25,6 +25,21 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def kept_if_stopped() -> Iterator[ExitStack]:
+    """A stack of files that grow as work goes on. They are finished as usual, however it ends."""
+    files = ExitStack()
+    try:
+        yield files
+    finally:
+        files.close()
+
+
+def inert(text: str) -> str:
+    """Keep a spreadsheet from reading a name as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def picture_bytes(pixels: Any, extension: str) -> bytes:
@@ -74,6 +89,14 @@ class ResultFolder:
         """Remove an earlier result."""
         if self.owns(path):
             path.unlink()
+
+    def holds_results(self) -> bool:
+        return bool(self._written) and any(map(self.owns, self.folder.rglob("*")))
+
+    def clear(self) -> None:
+        """Remove every earlier result."""
+        for path in self.folder.rglob("*") if self._written else ():
+            self.discard(path)
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Path]:

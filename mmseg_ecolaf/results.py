@@ -8,17 +8,27 @@ import numpy as np
 Result = dict[str, Any]
 # A sensor whose mean health is below this raises an alarm.
 ALARM = 0.9
+NO_LABEL = 255
+_NO_DATA = {"predictions": NO_LABEL, "uncertainty": 1, "ignorance": 1}
 
 
 def as_result(
-    maps: Mapping[str, np.ndarray], sensors: Sequence[str], missing: Collection[str]
+    maps: Mapping[str, np.ndarray],
+    sensors: Sequence[str],
+    missing: Collection[str],
+    outside: np.ndarray | None = None,
 ) -> Result:
-    """From one sample's maps, ``(C, H, W)`` each or ``(C,)`` for a classifier."""
+    """From one sample's maps, ``(C, H, W)`` each or ``(C,)`` for a classifier.
+
+    Where ``outside (H, W)`` says that no sensor has data, there is no label and no certainty.
+    """
     result: Result = {"predictions": maps["labels"][0, ...].astype(np.int64, copy=False)}
     result |= {name: maps[name] for name in ("probabilities",) if name in maps}
     result |= {n: maps[n][0, ...] for n in ("uncertainty", "ignorance", "disputed") if n in maps}
     if "uncertainty" not in result:
         result["uncertainty"] = 1 - maps["probabilities"].max(0)
+    if outside is not None and outside.shape == result["predictions"].shape:
+        result |= {n: np.where(outside, x, result[n]) for n, x in _NO_DATA.items() if n in result}
     own = {name: maps[name] for name in ("conflict", "reliability", "health") if name in maps}
     own |= {"predictions": maps["expert_labels"]} if "expert_labels" in maps else {}
     # Adding 0 turns -0 into 0.
@@ -42,6 +52,19 @@ def mark_stale(result: Result, stale: Collection[str]) -> None:
 def is_disputed(result: Result) -> bool:
     """Whether the sensors contradict each other, with no way to tell the culprit, widely enough."""
     return "disputed" in result and float(result["disputed"].mean()) > 1 - ALARM
+
+
+def alarms_of(result: Result) -> list[str]:
+    """What is amiss in a frame, as in ``["depth stale", "rgb damaged", "disputed"]``."""
+    found = []
+    for name, own in result["sensors"].items():
+        if own.get("stale"):
+            found.append(f"{name} stale")
+        elif "health" in own and own["health"].mean() < ALARM:
+            found.append(f"{name} damaged")
+        if "offset" in own and own["offset"].any():
+            found.append(f"{name} shifted")
+    return found + ["disputed"] * is_disputed(result)
 
 
 def state_of(result: Result, name: str) -> str:

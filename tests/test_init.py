@@ -104,7 +104,10 @@ def test_mri_in_nested_folders_trains_tests_and_predicts_with_no_edit(capsys):
         *write_patients(), "flair=*.tif[1]", "t2=*.tif[2]", "--from", predict[1], "--out", "more.py"
     )
     more = load_config("more.py")
-    assert more.model.freeze_experts == ["t1", "flair"] and splits("more") == splits()
+    assert (
+        more.model.freeze_experts == ["t1", "flair"]
+        and splits("more")["train"] == splits()["train"]
+    )
     Path("more.py").write_text(Path("more.py").read_text() + SHORT_FITS)
     ecolaf("train", "more.py", *SMALL, "train_cfg.max_epochs=1")
     assert "reused the networks of t1, flair; started afresh for t2" in capsys.readouterr().out
@@ -114,10 +117,10 @@ def test_aerial_tiles_with_colour_masks_get_crops_windows_and_their_own_palette(
     colours = np.uint8([[255, 255, 255], [0, 0, 255], [0, 255, 0]])
     for split, count in (("train", 6), ("test", 2)):
         for number in range(count):
-            heights = picture(number, 1, (700, 640)).astype(np.float32) + 200
+            heights = picture([count, number], 1, (700, 640)).astype(np.float32) + 200
             heights[:9] = -9999
             Path(f"data/{split}/top").mkdir(parents=True, exist_ok=True)
-            bands = picture(number, 4, (700, 640)).astype(np.uint16) * 8
+            bands = picture([count, number], 4, (700, 640)).astype(np.uint16) * 8
             tifffile.imwrite(
                 f"data/{split}/top/top_{number}.tif",
                 bands,

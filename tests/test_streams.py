@@ -1,6 +1,7 @@
 """Frames in time order: stale sensors, videos, and files that are named by their time."""
 
 import csv
+import signal
 import weakref
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.errors import InputError
 from mmseg_ecolaf.failures import Failure, FailureContext
 from mmseg_ecolaf.io.decode import decode
-from mmseg_ecolaf.io.timing import Timeline
+from mmseg_ecolaf.io.timing import Timeline, are_times, in_time_order
 from mmseg_ecolaf.io.video import Video
 from mmseg_ecolaf.sensors import Modality
 from mmseg_ecolaf.sensors.staleness import StaleWatch
@@ -184,4 +185,128 @@ def test_device_failures_have_their_stated_strength():
         4,
         6,
         17,
+    ]
+
+
+def test_a_camera_that_sends_each_frame_three_or_four_times_is_live_until_it_freezes():
+    steps = [min(t, 60) * 9 // 30 * 3 for t in range(80)]
+    found = flagged(dict(rgb=scene(t, 3), heat=scene(step, 1)) for t, step in enumerate(steps))
+    assert [t for t, _ in found if t > 4] == [*range(64, 80)]
+
+
+def test_a_small_thing_that_moves_before_a_fixed_camera_keeps_it_live():
+    def held(step):
+        """As a codec gives it: all that is still repeats exactly."""
+        picture = cv2.resize(scene(0, 3), (320, 240))
+        picture[100:120, step : step + 8] = 250
+        return picture
+
+    assert flagged(dict(rgb=held(t), heat=scene(t, 1)) for t in range(20)) == []
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_deep_grey_video_keeps_its_values_or_fills_the_range_of_a_picture(bits):
+    values = scene(0, 1)[..., 0].astype("<u2") << (bits - 8)
+    with av.open("a.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 25, width=56, height=40, pix_fmt=f"gray{bits}le")
+        frame = av.VideoFrame(56, 40, f"gray{bits}le")
+        padding = frame.planes[0].line_size // 2 - 56
+        frame.planes[0].update(np.pad(values, ((0, 0), (0, padding))).tobytes())
+        container.mux([*stream.encode(frame), *stream.encode()])
+    (_, raw), (_, picture) = (next(iter(Video(Path("a.mkv"), raw))) for raw in (True, False))
+    np.testing.assert_array_equal(raw, values)
+    np.testing.assert_allclose(picture / 256, scene(0, 1)[..., 0], atol=0.5)
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4", "a.avi"])
+def test_a_video_with_sound_gaps_and_a_late_start_is_whole_until_it_is_cut(name):
+    options = dict(movflags="faststart") if name.endswith("mp4") else {}
+    with av.open(name, "w", options=options) as container:
+        stream = container.add_stream("mpeg4", 25, width=56, height=40)
+        audio = container.add_stream("aac", 8000, layout="mono")
+        for step in range(50, 110):
+            frame = av.VideoFrame.from_ndarray(scene(step, 3), format="rgb24")
+            sound = av.AudioFrame.from_ndarray(np.zeros((1, 320), "f4"), "fltp", "mono")
+            frame.pts, sound.pts, sound.sample_rate = step, 320 * step, 8000
+            container.mux([*(stream.encode(frame) if step % 3 else ()), *audio.encode(sound)])
+        container.mux([*stream.encode(), *audio.encode()])
+    video = Video(path := Path(name))
+    assert len(list(video)) == 40 and not video.problem
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    assert 0 < len(list(video := Video(path))) < 40 and "truncated" in video.problem
+
+
+@pytest.mark.parametrize(
+    "stem",
+    [
+        "1403636579.763", "1403636579763", "1403636579763000", "1403636579763000000",
+        "cam0_1403636579_763000000", "frame_000012_1403636579.763_rgb",
+    ],
+)  # fmt: skip
+def test_unix_time_is_read_in_any_unit_and_after_a_prefix(stem):
+    assert in_time_order({stem: "a.png"})[0][0] == pytest.approx(1403636579.763, abs=1e-6)
+
+
+def test_numbers_that_are_no_times_are_not_taken_for_them(paper):
+    assert not any(map(are_times, (["2.1", "2.10"], ["0001"], ["20240101120000"], ["v1.2.300"])))
+    with pytest.raises(InputError, match="leading zeros"):
+        in_time_order({"1403636579.5000": "a", "1403636579.900000000": "b"})
+    for step in range(3):
+        for folder, name in (("rgb", step), ("depth", step), ("late", 33 * step + 5)):
+            save(f"{folder}/{name}.png", scene(step, 1))
+    command = (
+        "predict",
+        paper.checkpoint,
+        "--out",
+        "out",
+        "--pair-within",
+        0.02,
+        "--input",
+        "rgb=rgb",
+    )
+    assert "is not named by a time" in refusal(*command, "depth=late")
+    ecolaf(*command, "depth=depth")
+    assert [(row["seconds"], row["depth_state"]) for row in table()] == [("", "live")] * 3
+
+
+def test_an_output_folder_holds_one_recording(paper):
+    command = ("predict", paper.checkpoint, "--no-panels", "--out", "out", "--input")
+    for name, count in (("a.mkv", 6), ("b.mkv", 2)):
+        write_video(name, [scene(t, 3) for t in range(count)])
+    ecolaf(*command, "rgb=a.mkv")
+    for other in ("b.mkv", paper.data / "rgb", paper.data / "rgb/test0.png"):
+        assert "earlier results of" in refusal(*command, f"rgb={other}")
+    Path("b.mkv").replace("a.mkv")
+    ecolaf(*command, "rgb=a.mkv")
+    assert len(list(Path("out").glob("*.png"))) == len(table()) == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_keeps_the_table_and_the_overlay(paper, monkeypatch, capsys, number):
+    write_video("a.mkv", [scene(t, 3) for t in range(9)])
+    run = SensorInferencer.run
+
+    def interrupted(self, loaded, wanted):
+        if loaded.name == "000004":
+            signal.raise_signal(number)
+        return run(self, loaded, wanted)
+
+    monkeypatch.setattr(SensorInferencer, "run", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        ecolaf("predict", paper.checkpoint, "--input", "rgb=a.mkv", "--out", "out")
+    assert len(table()) == len(list(Video(Path("out/overlay.mp4")))) == 4
+    assert "Interrupted" in capsys.readouterr().err
+
+
+def test_predict_ends_with_the_frames_that_raised_alarms(rig, capsys):
+    for name in ("rgb", "nir"):
+        for step in range(6):
+            frame = decode(rig.data / name / f"test{step}.png").pixels
+            save(f"{name}/={step}.png", frame * (name == "rgb" or step in (0, 3, 5)))
+    ecolaf("predict", rig.checkpoint, "--input", "rgb=rgb", "nir=nir", "--out", "out")
+    assert "Alarm: nir damaged in 3 of 6 frames (=1 to =2, =4)" in capsys.readouterr().out
+    assert [row["frame"] for row in table() if row["alarms"] == "nir damaged"] == [
+        "'=1",
+        "'=2",
+        "'=4",
     ]

@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
 from mmseg_ecolaf.config_files import load_config
-from mmseg_ecolaf.datasets.folds import keep_folds
+from mmseg_ecolaf.datasets.splitter import keep_folds
 from mmseg_ecolaf.errors import InputError
 
 from helpers import (

@@ -1,5 +1,6 @@
 # For a GPU. The rank, rate and length are not tuned.
 _base_ = ["../_base_/benchmark_dinov2.py"]
+work_dir = "work_dirs/ecolaf_dinov2_mfnet_full"  # the config for two cores has this file's name too
 
 imagenet = dict(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225])
 modalities = [

@@ -10,8 +10,11 @@ from threading import Lock
 from unittest.mock import patch
 
 from mmengine.config import Config
+from mmengine.registry import DATASETS, DefaultScope
 
 from ..config_files import load_config
+from ..datasets.base import entries
+from ..datasets.fingerprints import split_digest
 from ..engine.work_dir import last_checkpoint
 from ..errors import InputError
 from ..files import atomic_path
@@ -39,6 +42,13 @@ def resolved_config(config: Path, options: Sequence[str], environment: Mapping[s
         return load_config(config, options)
 
 
+def _digest(config: Config, split: str) -> str:
+    if not (loader := config.get(f"{split}_dataloader")):
+        return ""
+    with _ENVIRONMENT, DefaultScope.overwrite_default_scope(config.get("default_scope", "mmseg")):
+        return split_digest(entries(DATASETS.build(loader["dataset"])))
+
+
 def train_and_test(
     config: Path,
     work_dir: Path,
@@ -52,15 +62,26 @@ def train_and_test(
         environment: Variables to add, such as ``ECOLAF_DATA_ROOT``.
     """
     environment = environment or {}
-    recipe = pformat(resolved_config(config, options, environment).to_dict())
-    stamp = work_dir / "recipe.txt"
+    resolved = resolved_config(config, options, environment)
+    recipe, data = (
+        pformat(resolved.to_dict()),
+        _digest(resolved, "train") + _digest(resolved, "val"),
+    )
+    stamp, data_stamp = work_dir / "recipe.txt", work_dir / "training_data.txt"
     if last_checkpoint(work_dir) and (not stamp.is_file() or stamp.read_text() != recipe):
         raise InputError(
             f"{work_dir} holds a run with other settings. Choose another --out, or delete it."
         )
-    with atomic_path(stamp) as scratch:
-        scratch.write_text(recipe)
-    if not (work_dir / record.FILE_NAME).is_file() or not last_checkpoint(work_dir):
+    if last_checkpoint(work_dir) and data_stamp.is_file() and data_stamp.read_text() != data:
+        raise InputError(
+            f"{work_dir} holds a run on other training frames or labels. Choose another --out, or "
+            "delete it."
+        )
+    for path, text in ((stamp, recipe), (data_stamp, data)):
+        with atomic_path(path) as scratch:
+            scratch.write_text(text)
+    tested = (work_dir / record.FILE_NAME).is_file() and record.read(work_dir).get("content_digest")
+    if tested != _digest(resolved, "test") or not last_checkpoint(work_dir):
         shared = ["--work-dir", work_dir, *(["--cfg-options", *options] if options else [])]
         log = work_dir / "console.log"
         print(f"Training and testing {work_dir.name} (log: {log})", flush=True)

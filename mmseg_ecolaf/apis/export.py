@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
+from tqdm import tqdm
 
 from ..checkpoints.description import as_data
 from ..deploy.onnx import KEY, VERSION
@@ -24,6 +25,8 @@ from .checkpoint import load_model
 _SHAPES = ((2, 160, 224), (1, 125, 187))
 # So many of the user's frames are read, and windows of at most this side are cut from them.
 _FRAMES, _SIDE = 24, 512
+_IR_VERSION = 8
+_BAR = "{desc} ({n} of {total} steps done, {elapsed})"
 _CARRIED = (
     "pipeline",
     "classes",
@@ -69,6 +72,8 @@ def _finish(path: Path, metadata: dict[str, str], plain: bool) -> None:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     if not plain:
         add_branches(model)
+    # The exporter writes its newest format, which older runtimes refuse, though nothing needs it.
+    model.ir_version = min(model.ir_version, _IR_VERSION)
     onnx_ir.save(model, path)
 
 
@@ -100,14 +105,27 @@ def export_onnx(
     if not model.ANY_SIZE:
         side = next(step["side"] for step in description.pipeline if "side" in step)
         shapes = ((2, side, side), (1, side, side))
-    with atomic_path(out) as scratch:
+    steps = tqdm(desc="Tracing", total=3 + (precision != "float32"), bar_format=_BAR)
+
+    def begin(step: str) -> None:
+        steps.update()
+        steps.set_description(step)
+
+    with atomic_path(out) as scratch, steps:
         portable = plain or precision != "int8" or not hasattr(torch.onnx, "ops")
         onnx_ir.save(trace(model, shapes[0], portable), scratch, format="protobuf")
+        if precision != "float32":
+            begin("Lowering the precision")
         if precision == "int8":
             to_int8(scratch, [feed for _, feed in cases_of(model.modalities, frames[::2])])
         elif precision == "half":
             to_half(scratch)
+        begin("Writing")
         _finish(scratch, _metadata(model, description), plain)
+        begin("Comparing with PyTorch")
         if precision == "float32":
-            return check_exact(model, scratch, shapes[1])
-        return check_rounded(model, scratch, cases_of(model.modalities, frames[1::2]))
+            found = check_exact(model, scratch, shapes[1])
+        else:
+            found = check_rounded(model, scratch, cases_of(model.modalities, frames[1::2]))
+        begin("Exported")
+    return found

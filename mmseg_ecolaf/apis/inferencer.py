@@ -96,11 +96,13 @@ class SensorInferencer(Predictor, BaseInferencer):
     def load(self, sample: Any) -> Loaded:
         packed = self.pipeline(sample)
         own = packed["data_samples"]
-        return Loaded(packed["inputs"].numpy(), own.missing_modalities, own.ori_shape[:2])
+        image = packed["inputs"].numpy()
+        return Loaded(image, own.missing_modalities, own.ori_shape[:2], own.get("outside"))
 
     def run(self, loaded: Loaded, wanted: Wanted) -> Outcome:
         meta: dict[str, Any] = {"ori_shape": loaded.shape, "img_shape": loaded.image.shape[1:]}
         meta |= {"missing_modalities": loaded.missing, "sample_id": loaded.name}
+        meta |= {} if loaded.outside is None else {"outside": loaded.outside}
         sample = self.model.SAMPLE(metainfo=meta)
         batch = {"inputs": [torch.from_numpy(loaded.image)], "data_samples": [sample]}
         return self._outcome(self.forward(batch, wanted)[0])

@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.config import Config
 
 from ..errors import InputError
-from ..io.patterns import ending_of
+from ..io.index import ending_of
 from ..models.utils.weights import without_pretrained
 from ..pipelines import inference_pipeline, member_configs
 from ..sensors.units import Units, parse_units, units_as_data

@@ -1,18 +1,31 @@
 """The ``ecolaf`` command. A subcommand is the ``run`` of its module, imported only when called."""
 
 import argparse
-import errno
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from pathlib import Path
+from typing import Any
 
 from .. import __version__
 from ..errors import InputError
+from .messages import message_for
 
 _STOCK_TOOLS = ("train", "test", "get-flops", "browse-dataset")
-# What an installation for deployment lacks.
-_HOST = ("torch", "mmengine", "mmcv", "mmseg", "jinja2")
+
+
+class _Once(argparse.Action):
+    """Stores a value. The stock action lets a second use of an option replace the first."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: str | None = None) -> None:
+        given = vars(namespace).setdefault("given_options", set())
+        if self.dest in given:
+            many = "give all its values after one" if self.nargs else "it takes one value"
+            raise InputError(f"{option} is given twice, but {many}.")
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -24,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, text: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=text, description=text)
+        sub.register("action", None, _Once)
         sub.set_defaults(module=name.replace("-", "_"))
         return sub
 
@@ -60,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--classes",
         nargs="+",
+        action="extend",
         metavar="NAME[=VALUES]",
         help="names in the order of the labels' values; or tumour=1,2,4 water=#0000ff fg=128..255",
     )
@@ -74,8 +89,11 @@ def _parser() -> argparse.ArgumentParser:
         ("--optional", "sensors that some samples lack"),
         ("--any-range", "sensors whose values vary more than units would"),
     ):
-        sub.add_argument(option, nargs="+", default=[], metavar="SENSOR", help=text)
+        sub.add_argument(
+            option, nargs="+", action="extend", default=[], metavar="SENSOR", help=text
+        )
     sub.add_argument("--skip-incomplete", action="store_true", help="leave out what lacks a file")
+    sub.add_argument("--keep-copies", action="store_true", help="do not compare the frames")
     sub.add_argument("--from", dest="start", type=Path, metavar="CHECKPOINT", help="build on it")
     for option in ("--crop", "--batch", "--epochs"):
         sub.add_argument(option, type=int, help="default: chosen for the data")
@@ -97,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--run", type=Path, help="a tested work_dir of the model, not to train it again"
     )
-    sub.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE")
+    sub.add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
     sub.add_argument("--out", type=Path, help="default: work_dirs/<config>_baselines")
 
     sub = command("predict", "label files, folders or videos with a checkpoint or an ONNX file")
@@ -148,7 +166,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("trials", "train and test classifiers on Washington's ten trials")
     sub.add_argument("configs", nargs="+", type=Path, metavar="CONFIG")
     sub.add_argument("--trials", nargs="+", default=[*map(str, range(1, 11))], help="default: all")
-    sub.add_argument("--cfg-options", nargs="+", default=[], metavar="KEY=VALUE")
+    sub.add_argument("--cfg-options", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
     out(sub, "work_dirs/trials")
 
     sub = command("convert-nyuv2", "build the small or the full NYUv2 set from the download")
@@ -160,30 +178,32 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _run(arguments: Sequence[str]) -> None:
+    if arguments and arguments[0] in _STOCK_TOOLS:
+        from .stock import run_stock_tool
+
+        run_stock_tool(arguments[0], arguments[1:])
+    else:
+        args = _parser().parse_args(arguments)
+        for module in getattr(args, "imports", None) or ():
+            import_module(module)
+        import_module(f".{args.module}", __name__).run(args)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake ends it with one message and status 1."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, TextIOWrapper):  # the terminal may lack the letters of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if arguments and arguments[0] in _STOCK_TOOLS:
-            from .stock import run_stock_tool
-
-            run_stock_tool(arguments[0], arguments[1:])
-        else:
-            args = _parser().parse_args(arguments)
-            for module in getattr(args, "imports", None) or ():
-                import_module(module)
-            import_module(f".{args.module}", __name__).run(args)
-    except InputError as error:
-        sys.exit(f"error: {error.summary()}")
-    except ModuleNotFoundError as error:
-        if (missing := str(error.name).partition(".")[0]) not in _HOST:
-            raise
-        sys.exit(
-            f"error: this needs {missing}. Install mmseg-ecolaf, or predict with an ONNX file."
+        _run(arguments)
+    except KeyboardInterrupt:
+        resumes = " To continue from the last checkpoint, add --resume." * (
+            arguments[:1] == ["train"]
         )
-    except (PermissionError, NotADirectoryError, FileExistsError, IsADirectoryError) as error:
-        sys.exit(f"error: {error}. Choose another path.")
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG):
+        print(f"\nInterrupted. The files that were written are whole.{resumes}", file=sys.stderr)
+        sys.exit(128 + signal.SIGINT)
+    except Exception as error:
+        if (message := message_for(error)) is None:
             raise
-        sys.exit(f"error: {error}. Earlier files are whole. Free some space, or write elsewhere.")
+        sys.exit(f"error: {message}")

@@ -1,6 +1,7 @@
 """``ecolaf init``: from folders to a config that trains as it is."""
 
 from argparse import Namespace
+from itertools import count
 
 from mmengine.registry import init_default_scope
 
@@ -15,7 +16,9 @@ from ..planning.plan import make_plan
 
 
 def run(args: Namespace) -> None:
-    out, folder = args.out, args.out.with_name(f"{args.out.stem}_files")
+    # A config that was renamed still needs the lists that were written for it.
+    names = (f"{args.out.stem}_files{f'_{n}' if n > 1 else ''}" for n in count(1))
+    out, folder = args.out, next(own for own in map(args.out.with_name, names) if not own.exists())
     if out.suffix != ".py" or out.exists():
         raise InputError(f"{out} exists, or does not end in .py. Choose another --out.")
     if any(value is not None and value < 1 for value in (args.crop, args.batch, args.epochs)):
@@ -31,5 +34,5 @@ def run(args: Namespace) -> None:
         scratch.write_text(config_text(folder=folder.name, **settings), encoding="utf-8")
     sensors = (f"{sensor['name']} ({sensor['channels']})" for sensor in settings["sensors"])
     print(f"Sensors and their channels: {', '.join(sensors)}")
-    print(f"Classes: {', '.join(settings['classes'])}", *settings["notes"], sep="\n")
+    print("Each label's value, class and share:", *settings["table"], *settings["notes"], sep="\n")
     print(f"Wrote {out} and {folder}/. Next: ecolaf train {out}")

@@ -5,8 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..io.index import index_folder, pictures_below, split_extension, stem_of
-from ..io.patterns import ending_of, index_patterns
+from ..io.index import (
+    ending_of,
+    in_other_formats,
+    index_folder,
+    index_patterns,
+    pictures_below,
+    split_extension,
+    stem_of,
+)
 from ..sensors.modality import Modalities, Source
 
 # The files of each sensor.
@@ -49,7 +56,7 @@ def _named_as_in_training(folder: Path, source: Source, rivals: Sequence[str]) -
     for tail in ("/".join(parts[start:]) for start in range(len(parts))):
         if "*" in tail and tail != f"*{ending_of(tail)}":
             others = [f"{tail.rpartition('*')[0]}*{rival}" for rival in rivals]
-            if found := index_patterns(folder, [tail, *others])[tail]:
+            if found := index_patterns(folder, [tail], others)[tail]:
                 return found
     return {}
 
@@ -80,7 +87,8 @@ def find_samples(
             found = found or index_folder(folder, suffixes[source], rivals)
             found = found or index_folder(folder, "", rivals)
             if not found:
-                raise InputError(f"{folder} holds no picture, TIFF or .npy for '{sensor.name}'.")
+                empty = f"{folder} holds no picture, TIFF or .npy for '{sensor.name}'."
+                raise InputError(next(iter(in_other_formats(folder).values()), empty))
             indexes.append((sensor, folder, found))
     _name_the_rest([(folder, found) for _, folder, found in indexes])
     samples, problems = {}, {}

@@ -1,5 +1,6 @@
 """``ecolaf predict``: files in, label files out."""
 
+import signal
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +11,7 @@ from tqdm import tqdm
 from ..deploy import OnnxInferencer
 from ..deploy.predictor import Predictor
 from ..errors import InputError
+from ..files import kept_if_stopped
 from ..parallel import in_threads
 from ..windows import slide_settings
 from .inputs import Given, Sample, files_of, find_samples, parse_inputs
@@ -36,12 +38,14 @@ def predict_files(writer: Writer, given: Given) -> int:
     samples, lacking = find_samples(given, predictor.modalities, predictor.description)
     problems = dict(lacking)
     _refuse_overwriting(given, samples, writer)
+    writer.claim(inputs := [path for paths in given.values() for path in paths])
 
     def predictions() -> Iterator[Any]:
         loading = zip(samples, in_threads(predictor.load, samples.values()), strict=True)
         for stem, loaded in tqdm(loading, total=len(samples), unit="sample", disable=None):
             try:
                 outcome = predictor.run(loaded.result()._replace(name=stem), writer.wanted)
+                writer.health.add(stem, outcome.result)
                 yield stem, outcome, files_of(samples[stem])
             except InputError as error:
                 problems[stem] = str(error)
@@ -51,7 +55,10 @@ def predict_files(writer: Writer, given: Given) -> int:
                     "small image. For a very large one, pass --slide, or a smaller side to it."
                 )
 
-    done = len([written.result() for written in in_threads(writer, predictions())])
+    with kept_if_stopped() as files:
+        if inputs[0].is_dir():
+            files.enter_context(writer.health.writing(writer.folder))
+        done = len([written.result() for written in in_threads(writer, predictions())])
     for stem in problems:
         writer.discard(stem)
     if problems:
@@ -76,10 +83,17 @@ def _predictor(args: Namespace) -> Predictor:
 def run(args: Namespace) -> None:
     given = parse_inputs(args.input)
     writer = Writer(_predictor(args), args.out, args.panels, args.arrays, args.unsure, args.labels)
-    if args.pair_within is not None or is_recording(given):
-        count = predict_recording(writer, given, args.pair_within)
-    else:
-        count = predict_files(writer, given)
+    # A service manager stops a program with SIGTERM, which should cost no more than Ctrl-C.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if args.pair_within is not None or is_recording(given):
+            count = predict_recording(writer, given, args.pair_within)
+        else:
+            count = predict_files(writer, given)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        for line in writer.health.summary():
+            print(line)
     marks = (
         f". Unsure pixels are {writer.labels.unsure}" if writer.labels and args.unsure < 1 else ""
     )

@@ -1,18 +1,17 @@
 """``ecolaf predict`` on a recording: videos, or folders of files that are named by their time."""
 
-import csv
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from ..deploy.predictor import Predictor
 from ..errors import InputError
-from ..io.index import index_folder
-from ..io.timing import TOLERANCE, Timeline, in_time_order, is_timestamp
+from ..files import kept_if_stopped
+from ..io.index import in_other_formats, index_folder
+from ..io.timing import TOLERANCE, Timeline, are_times, in_time_order
 from ..io.video import VIDEOS, Video, video_writer
-from ..results import Result, state_of
 from ..sensors.staleness import StaleWatch
 from ..visualization.overlay import overlay
 from .inputs import Given, files_of
@@ -21,6 +20,11 @@ from .writer import Writer
 # Videos whose rates differ by less than this share count as equal: 30 and 29.97 do not.
 _SAME_RATE = 1e-4
 _MOST_SHOWN = 10  # a video in other units fails on every frame
+# Numbered frames play at this rate in the overlay. Unix time has so many digits, or more.
+_NUMBERED_RATE, _TIME_DIGITS = 10, 10
+
+# Each frame's time, and its name with its content.
+Frames = Iterable[tuple[float, tuple[str, Any]]]
 
 
 def _is_video(path: Path) -> bool:
@@ -36,33 +40,68 @@ def is_recording(given: Given) -> bool:
         stems = [frozenset(index_folder(path)) for path in paths if path.is_dir()]
     except InputError:  # matching by name will say what is wrong
         return False
-    return len(set(stems)) > 1 and all(own and all(map(is_timestamp, own)) for own in stems)
+    return len(set(stems)) > 1 and all(map(are_times, stems))
 
 
 class _Recording:
     """Samples at the times of the first sensor. Another's frame is absent if none is near."""
 
-    def __init__(self, given: Given, names: Iterable[str], tolerance: float) -> None:
+    def __init__(self, given: Given, predictor: Predictor, tolerance: float) -> None:
         self.tolerance, self.videos = tolerance, list[Video]()
-        self.sources = [(name, path) for name in names for path in given[name]]
+        self.sources = [(n, path) for n in predictor.modalities.select(given) for path in given[n]]
         self.unpaired: dict[Path, list[Any]] = {}  # how many times, and the first
-        if len({_is_video(path) for _, path in self.sources}) > 1:
+        paths = [path for _, path in self.sources]
+        if len({_is_video(path) for path in paths}) > 1:
             raise InputError(
                 "--input mixes videos and files, whose clocks differ. Give videos alone, or "
                 "folders alone."
             )
-        self.clock, *others = (self._frames(path) for _, path in self.sources)
-        self.others = [Timeline(frames, tolerance) for frames in others]
+        # Whether the files are named by a count, which gives their order and no time.
+        self.numbered = False
+        self.clock, *others = (
+            self._of_videos(predictor) if _is_video(paths[0]) else self._of_folders(paths)
+        )
+        self.others = [Timeline(own, 0 if self.numbered else tolerance) for own in others]
 
-    def _frames(self, path: Path) -> Iterable[tuple[float, tuple[str, Any]]]:
-        """Each frame's time, name and content."""
-        if _is_video(path):
-            self.videos.append(video := Video(path))
-            return ((time, (f"{n:06d}", pixels)) for n, (time, pixels) in enumerate(video))
-        files = index_folder(path)
-        if not files or any("/" in stem for stem in files):
-            raise InputError(f"{path} must be a video, or a folder with one recording's files.")
-        return [(time, (stem, files[stem])) for time, stem in in_time_order(files)]
+    def _of_videos(self, predictor: Predictor) -> Iterator[Frames]:
+        for name, path in self.sources:
+            # A model of 8-bit pictures reads a deeper video as a picture, and any other as values.
+            pictures = "uint8" in predictor.description["units"].get(name, {}).get("types", ())
+            self.videos.append(video := Video(path, not pictures, len(self.sources) == 1))
+            yield ((time, (f"{n:06d}", pixels)) for n, (time, pixels) in enumerate(video))
+
+    def _of_folders(self, paths: Sequence[Path]) -> list[Frames]:
+        folders = [index_folder(path) for path in paths]
+        for path, files in zip(paths, folders, strict=True):
+            if not files or any("/" in stem for stem in files):
+                wrong = f"{path} must be a video ({', '.join(VIDEOS)}), or one recording's folder."
+                raise InputError(next(iter(in_other_formats(path).values()), wrong))
+        stems = {stem for files in folders for stem in files}
+        counted = all(stem.isdecimal() and len(stem) < _TIME_DIGITS for stem in stems)
+        # Times of an unknown unit hardly ever coincide, and the numbers of frames mostly do.
+        self.numbered = counted and 2 * len(set(folders[0]).intersection(*folders)) > min(
+            map(len, folders)
+        )
+        order = (
+            {s: n / _NUMBERED_RATE for n, s in enumerate(sorted(stems, key=int))}
+            if self.numbered
+            else {}
+        )
+        timed = [
+            sorted((order[s], s) for s in own) if order else in_time_order(own) for own in folders
+        ]
+        for path, own in zip(paths[1:], timed[1:], strict=True):
+            timeline = Timeline(own, self.tolerance)
+            if not any(timeline.nearest(time) for time, _ in timed[0]):
+                raise InputError(
+                    f"No frame of {path} is within {self.tolerance:g} s of one of {paths[0]}: they "
+                    f"start at '{own[0][1]}' and '{timed[0][0][1]}'. Name them by one clock, or "
+                    "raise --pair-within."
+                )
+        return [
+            [(time, (s, files[s])) for time, s in own]
+            for files, own in zip(folders, timed, strict=True)
+        ]
 
     def __iter__(self) -> Iterator[tuple[float, str, dict[str, Any]]]:
         for time, first in self.clock:
@@ -96,32 +135,16 @@ class _Recording:
                 )
 
 
-def _row(result: Result, names: Iterable[str]) -> dict[str, Any]:
-    """A frame's cells in ``health.csv``. What the model does not measure stays empty."""
-    row: dict[str, Any] = {}
-    for name in names:
-        own = result["sensors"].get(name, {})
-        row[f"{name}_state"] = state_of(result, name)
-        row[f"{name}_health"] = f"{own['health'].mean():.4f}" if "health" in own else None
-    for name in names:
-        offset = result["sensors"].get(name, {}).get("offset")
-        for axis, letter in enumerate("yx"):
-            row[f"{name}_d{letter}"] = None if offset is None else f"{offset[axis] + 0:g}"
-    return row | {"disputed": f"{result['disputed'].mean():.4f}" if "disputed" in result else None}
-
-
 def predict_recording(writer: Writer, given: Given, tolerance: float | None) -> int:
     """Write each frame's results, ``health.csv`` and ``overlay.mp4``; return how many frames."""
     predictor, sensors = writer.predictor, writer.predictor.modalities
-    writer.check_outside(path for paths in given.values() for path in paths)
-    tolerance = TOLERANCE if tolerance is None else tolerance
-    recording = _Recording(given, sensors.select(given), tolerance)
+    writer.check_outside(inputs := [path for paths in given.values() for path in paths])
+    recording = _Recording(given, predictor, TOLERANCE if tolerance is None else tolerance)
+    writer.folder.check(video := writer.out / "overlay.mp4")
+    writer.claim(inputs, recording=True)
     watch, problems, done, start = StaleWatch(), list[str](), 0, None
-    with ExitStack() as files:
-        scratch = files.enter_context(writer.folder.writing(writer.out / "health.csv"))
-        table = csv.writer(files.enter_context(scratch.open("w", newline="", encoding="utf-8")))
-        table.writerow(["frame", "seconds", *_row({"sensors": {}}, sensors.names)])
-        writer.folder.check(video := writer.out / "overlay.mp4")
+    with kept_if_stopped() as files:
+        files.enter_context(writer.health.writing(writer.folder))
         for time, stem, frames in tqdm(recording, unit="frame", disable=None):
             try:
                 loaded = predictor.load(frames)._replace(name=stem)
@@ -134,8 +157,7 @@ def predict_recording(writer: Writer, given: Given, tolerance: float | None) -> 
                 scratch = files.enter_context(writer.folder.writing(video))
                 add_picture = files.enter_context(video_writer(scratch))
             start, done = time if start is None else start, done + 1
-            cells = _row(outcome.result, sensors.names).values()
-            table.writerow([stem, f"{time - start:.3f}", *cells])
+            writer.health.add(stem, outcome.result, None if recording.numbered else time - start)
             if predictor.segments:
                 palette = predictor.description["palette"]
                 add_picture(time - start, overlay(sensors, loaded.image, outcome.result, palette))

@@ -1,6 +1,7 @@
 """The files that ``ecolaf predict`` writes for each sample."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 from pathlib import Path
 
@@ -10,12 +11,15 @@ from tqdm import tqdm
 from ..deploy.label_files import LabelFiles, class_file
 from ..deploy.predictor import Outcome, Predictor, Wanted
 from ..errors import InputError
-from ..files import ResultFolder, picture_bytes
+from ..files import ResultFolder, atomic_path, picture_bytes
+from .health import HealthLog
 
 _PATTERNS = {
     "png": "{}.png", "tif": "{}.tif", "json": "{}.json", "panel": "panels/{}.jpg",
     "arrays": "arrays/{}.npz",
 }  # fmt: skip
+# A hidden note of the videos or folders that the results are of.
+_INPUTS = ".ecolaf-inputs"
 
 
 class Writer:
@@ -34,6 +38,7 @@ class Writer:
             raise InputError(f"--unsure takes a number from 0 to 1, not {unsure}.")
         self.predictor, self.out, self.unsure = predictor, out, unsure
         self.folder, self.wanted = ResultFolder(out), Wanted(panels, arrays)
+        self.health = HealthLog(predictor.modalities.names)
         self.labels = (
             LabelFiles(predictor.description, form, unsure) if predictor.segments else None
         )
@@ -45,6 +50,26 @@ class Writer:
                     f"--out lies in the input folder {folder}, so results would be read as inputs. "
                     "Choose another folder."
                 )
+
+    def claim(self, inputs: Sequence[Path], recording: bool = False) -> None:
+        """Refuse a folder that has the results of other videos or folders than ``inputs``.
+
+        A ``recording`` replaces all of its own earlier results, since it may have become shorter.
+        """
+        note, paths = self.out / _INPUTS, [path.resolve() for path in inputs]
+        earlier = os.fsdecode(note.read_bytes()).split("\0") if note.is_file() else []
+        same = any(path.is_relative_to(own) for path in paths for own in earlier)
+        if (earlier or recording) and not same and self.folder.holds_results():
+            raise InputError(
+                f"{self.out} holds the earlier results of {min(earlier, default='other frames')}. "
+                "Choose another --out, or delete that folder."
+            )
+        if recording:
+            self.folder.clear()
+        if recording or paths[0].is_dir():
+            with atomic_path(note) as scratch:
+                names = {*map(str, paths), *(earlier if same else ())}
+                scratch.write_bytes(os.fsencode("\0".join(sorted(names))))
 
     def _path(self, kind: str, stem: str) -> Path:
         return self.out / _PATTERNS[kind].format(stem)

@@ -1,4 +1,4 @@
-"""Where mmengine's runner takes ``batch_size`` for one rank's share, and ours is the total."""
+"""What we change in mmengine's runner, and read from its private state."""
 
 from collections.abc import Mapping
 from functools import wraps
@@ -6,6 +6,7 @@ from typing import Any
 
 from mmengine.hooks import CheckpointHook
 from mmengine.runner import Runner
+from mmengine.runner import runner as host
 
 # The metrics of which more is better.
 GREATER_KEYS = tuple(CheckpointHook._default_greater_keys)
@@ -53,3 +54,23 @@ def is_training(runner: Runner) -> bool:
 def loaded_from(runner: Runner) -> str | None:
     """The checkpoint that the run was told to start from."""
     return runner._load_from
+
+
+def start_from(runner: Runner, checkpoint: str | None, resume: bool) -> None:
+    """Change that, before it is loaded. With None, resuming takes the work_dir's last one."""
+    runner._load_from, runner._resume = checkpoint, resume
+
+
+def keep_timm_activations() -> None:
+    """The host's conversion to SyncBN would drop the activation inside timm's batch norms."""
+    convert = host.convert_sync_batchnorm
+
+    @wraps(convert)
+    def convert_with_timm(model: Any, implementation: str = "torch") -> Any:
+        if not any(type(m).__name__ == "BatchNormAct2d" for m in model.modules()):
+            return convert(model, implementation)
+        from timm.layers import convert_sync_batchnorm
+
+        return convert_sync_batchnorm(model)
+
+    host.convert_sync_batchnorm = convert_with_timm

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ..errors import InputError
 from ..io.decode import Raster
+from ..io.geotiff import check_same_place
 from ..io.sensors import align, check_size, read_sensor
 from ..parallel import in_threads
 from ..sensors.modality import Modalities, Modality, full_scale
@@ -87,6 +88,7 @@ def _examine(dataset: Any, sample: dict[str, Any]) -> Findings:
         label = attempt(dataset.read_label, path, sample.get("void_path"))
     if arrays and label is not None:
         attempt(check_size, label.shape, path, arrays[sensors[0].name].shape, sample["img_path"])
+        attempt(check_same_place, [sample["img_path"], path])
         found.counts = cv2.calcHist([label], [0], None, [classes], (0, classes)).ravel().astype(int)
     elif "gt_label" in sample:  # one label for the whole frame
         found.counts = (np.arange(classes) == sample["gt_label"]).astype(int)

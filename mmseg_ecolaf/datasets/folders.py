@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from colorsys import hsv_to_rgb
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ from mmseg.registry import DATASETS
 
 from ..compat.private import editable_metainfo
 from ..errors import InputError
-from ..io.index import index_folder, read_list
+from ..io.index import ending_of, in_other_formats, index_folder, index_patterns
 from ..io.labels import LabelFormat, LabelReader
-from ..io.patterns import ending_of, index_patterns
+from ..io.lists import read_list
 from ..io.timing import renamed_by_time
 from ..sensors.modality import Modalities, Source, from_settings
 from .base import SensorDataset
-from .folds import by_subfolder, keep_folds
+from .splitter import by_subfolder, keep_folds
 
 
 @DATASETS.register_module()
@@ -99,6 +100,11 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
             self.folder_of(source) / f"{stem}{source.suffix}{'' if '.' in source.suffix else '.*'}"
         )
 
+    def _in_other_formats(self, source: Source) -> dict[str, str]:
+        if source.pattern:
+            return in_other_formats(self.root, source.pattern)
+        return in_other_formats(self.folder_of(source), f"*{source.suffix}")
+
     def list_stems(self, found: Mapping[Source, Mapping[str, str]]) -> list[str]:
         """The split's stems in order, given every file that was found."""
         if self.list_path is None:
@@ -159,7 +165,10 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
             source: matched[source.pattern] if source.pattern else self.find_files(source, sources)
             for source in dict.fromkeys(sources)
         }
+        unread = cache(self._in_other_formats)
         if not any(found.values()):
+            for problem in (own for source in sources for own in unread(source).values()):
+                raise InputError(problem)
             raise InputError(
                 f"No file was found under {self.root}: expected the likes of "
                 f"{self._expected(sources[0], '<stem>')}. Check ECOLAF_DATA_ROOT, and each "
@@ -176,7 +185,8 @@ class MultiSensorDataset(SensorDataset, BaseSegDataset):
                 expected += (
                     "" if self.pair_within is None else f", give or take {self.pair_within} s"
                 )
-                problems.append(f"Sample '{stem}' has no {what} file: expected {expected}.")
+                lacking = f"Sample '{stem}' has no {what} file: expected {expected}."
+                problems.append(unread(source).get(stem, lacking))
             return found[source].get(stem)
 
         stems, named = keep_folds(self.list_stems(found), self.folds), defaultdict(list)

@@ -1,10 +1,8 @@
-"""What checkpoints record of a split: the sensors' units, and which frames it holds."""
+"""What checkpoints record of a split: the sensors' units."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from hashlib import blake2b
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
@@ -16,7 +14,6 @@ from .base import members
 from .transforms.loading import LoadSensors
 
 _SURVEYED = 64  # frames of each sensor, spread over the split
-_PROBE_BYTES = 1024
 
 
 def before_loading(dataset: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,15 +60,3 @@ def check_recorded(samples: Iterable[Mapping[str, Any]], names: Iterable[str], s
         f"No sample of the {split} split has a file for '{unseen[0]}'. Check the sensor's "
         "`folder` and `suffix`. To test without it, set model.test_cfg.drop_modalities."
     )
-
-
-def fingerprint(sample: Mapping[str, Any]) -> str:
-    """Tells a frame by its stem and a few bytes of its file, wherever the dataset is copied."""
-    path = Path(sample["img_path"])
-    size = path.stat().st_size
-    digest = blake2b(f"{sample.get('sample_id')}/{size}".encode(), digest_size=8)
-    with path.open("rb") as file:
-        for quarter in (1, 2, 3):
-            file.seek(size * quarter // 4)
-            digest.update(file.read(_PROBE_BYTES))
-    return digest.hexdigest()

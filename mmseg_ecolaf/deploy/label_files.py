@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..files import picture_bytes
 from ..io.geotiff import coordinates_of, tiff_bytes
-from ..results import Result
+from ..results import NO_LABEL, Result
 from ..sensors.modality import IGNORE
 
 
@@ -42,8 +42,10 @@ class LabelFiles:
             *(np.full(shape, v).tolist() for v in (*greys, *range(128, -128, -1))),
         ]
         taken = np.array(values).tolist()
+        if limit == 1:  # a mark that may never be written must not change the type of the files
+            candidates.sort(key=lambda value: np.min(value) < 0 or np.max(value) > IGNORE)
         self.unsure = next(value for value in np.array(candidates).tolist() if value not in taken)
-        table = np.array([*taken, self.unsure if limit < 1 else taken[0]])
+        table = np.array([*taken, self.unsure])
         kind = np.result_type(*map(np.min_scalar_type, (table.min(), table.max())))
         self.table, self.limit = table.astype(np.int32 if kind.kind == "i" else kind), limit
         self.extension = "png" if self.table.dtype in ("u1", "u2") else "tif"
@@ -52,13 +54,13 @@ class LabelFiles:
         """The files' contents by extension. A GeoTIFF among the ``inputs`` adds a GeoTIFF."""
         labels = result["predictions"]
         if self.limit < 1:
-            labels = np.where(result["uncertainty"] > self.limit, len(self.table) - 1, labels)
-        pixels, files = self.table[labels], {}
+            labels = np.where(result["uncertainty"] > self.limit, NO_LABEL, labels)
+        pixels, files = self.table.take(labels, 0, mode="clip"), {}
         if self.extension == "png":
             files["png"] = picture_bytes(pixels, "png")
         if (tags := coordinates_of(inputs, labels.shape)) or not files:
-            nodata = self.unsure if self.limit < 1 and pixels.ndim == 2 else None
-            files["tif"] = tiff_bytes(pixels, tags, nodata)
+            has_gaps = pixels.ndim == 2 and (self.limit < 1 or labels.max() == NO_LABEL)
+            files["tif"] = tiff_bytes(pixels, tags, self.unsure if has_gaps else None)
         return files
 
 

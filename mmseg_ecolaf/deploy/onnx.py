@@ -1,6 +1,7 @@
 """An exported model, from files to results."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from functools import partial
 from importlib.util import find_spec
@@ -22,6 +23,11 @@ from .steps import Steps
 
 PRESENCE, KEY, VERSION = "presence", "ecolaf", 1
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_TOO_NEW = re.compile(
+    r"Unsupported model IR version.*|Opset \d+ is under development|Current official support.*"
+    r"|\S+ is not a registered function/op|No Op registered for \S+"
+    r"|Could not find an implementation.*"
+)
 
 
 def open_session(path: str | Path, device: str | None = None, threads: int = 0) -> Any:
@@ -40,12 +46,27 @@ def open_session(path: str | Path, device: str | None = None, threads: int = 0) 
     provider = _PROVIDERS[kind], {"device_id": number} if number else {}
     try:
         # From bytes, so that the file cannot name others to read its weights from.
-        return onnxruntime.InferenceSession(Path(path).read_bytes(), options, [provider])
+        session = onnxruntime.InferenceSession(Path(path).read_bytes(), options, [provider])
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except Exception as error:  # its errors have no common base
-        cause = str(error).partition("\n")[0][:200]
-        raise InputError(f"{path} is damaged or no ONNX file ({cause}). Copy it again.") from None
+        cause = str(error).partition("\n")[0]
+        if newer := _TOO_NEW.search(str(error)):
+            raise InputError(
+                f"{path} needs a newer version of ONNX Runtime than {onnxruntime.__version__} "
+                f"({newer[0][:200]}). Upgrade it, or export again with --plain."
+            ) from None
+        raise InputError(
+            f"{path} is damaged or no ONNX file ({cause[:200]}). Copy it again."
+        ) from None
+    # It lists the providers that it was built with, and falls back to the CPU if one cannot start.
+    if device and provider[0] not in session.get_providers():
+        raise InputError(
+            f"ONNX Runtime could not start on '{device}'. Install the CUDA and cuDNN versions that "
+            "its build needs, or pass --device cpu."
+        )
+    session.disable_fallback()
+    return session
 
 
 def feed_of(modalities: Modalities, image: np.ndarray, missing: Any) -> dict[str, np.ndarray]:
@@ -157,7 +178,7 @@ class OnnxInferencer(Predictor):
         maps = {name: values[0] for name, values in batch.items()}
         if self.segments and loaded.shape != loaded.image.shape[1:]:
             maps = _at_size(maps, loaded.shape)
-        result = as_result(maps, self.modalities.names, loaded.missing)
+        result = as_result(maps, self.modalities.names, loaded.missing, loaded.outside)
         if not np.isfinite(result["uncertainty"].sum()):
             raise not_finite(loaded.name)
         given = [s for s in self.modalities if wanted.panel and s.name not in loaded.missing]

@@ -23,6 +23,8 @@ class Loaded(NamedTuple):
     missing: Sequence[str]
     # The height and width of the files, and of the result.
     shape: tuple[int, int]
+    # (H, W): true where no sensor has data, if there is such a place.
+    outside: np.ndarray | None = None
     name: str = "the frame"
 
 

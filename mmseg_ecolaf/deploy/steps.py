@@ -58,7 +58,7 @@ class Steps:
         found: dict[str, Any] = {"sensor_inputs": self.modalities.by_name(sample)}
         for encoder in self.encoders:
             found = encoder.transform(found)
-        arrays = read_sensors(self.modalities, found["sensor_inputs"], self.units)
+        arrays, outside = read_sensors(self.modalities, found["sensor_inputs"], self.units)
         missing = [name for name in self.modalities.names if name not in arrays]
         image = stack(self.modalities, arrays)
         shape = image.shape[0], image.shape[1]
@@ -68,4 +68,4 @@ class Steps:
             elif step["type"] == "FitSquare":
                 image = fit_square(image, step.get("side", 227))
         planes = np.ascontiguousarray(image.transpose(2, 0, 1))
-        return Loaded(planes, missing + found.get("missing_modalities", []), shape)
+        return Loaded(planes, missing + found.get("missing_modalities", []), shape, outside)

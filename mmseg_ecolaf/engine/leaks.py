@@ -1,14 +1,13 @@
-"""Refusing to pick a checkpoint, or fit the calibrator, on frames that are not set aside."""
+"""Refusing to score, pick a checkpoint or fit the calibrator on frames that are not set aside."""
 
 from collections.abc import Collection, Iterable, Mapping
-from os.path import realpath
 from typing import Any
 
 from mmengine.registry import DATASETS
 from mmengine.runner import Runner
 
 from ..datasets.base import entries
-from ..datasets.survey import fingerprint
+from ..datasets.fingerprints import fingerprints, is_among
 from ..errors import InputError
 from ..pipelines import member_configs
 from .hooks.calibration import calibrator_of
@@ -19,9 +18,12 @@ _REMEDY = (
 )
 
 
-def _marks(sample: Mapping[str, Any]) -> tuple[str, str]:
-    """A frame is the same under another name (a link), or in another place (a copy)."""
-    return realpath(sample["img_path"]), fingerprint(sample)
+def _marks(samples: Iterable[Mapping[str, Any]]) -> set[str]:
+    return set().union(*map(fingerprints, samples))
+
+
+def _among(dataset: Any, marks: Collection[str]) -> list[str]:
+    return [s.get("sample_id", s["img_path"]) for s in entries(dataset) if is_among(s, marks)]
 
 
 def _test_samples(runner: Runner) -> Iterable[Mapping[str, Any]]:
@@ -49,18 +51,21 @@ def check_leaks(runner: Runner, trained_before: Collection[str]) -> None:
     """``trained_before`` has the fingerprints of the frames that the starting weights have seen."""
     if not runner.val_loop or (use := _use_of_validation(runner)) is None:
         return
-    held = {
-        mark: sample.get("sample_id", sample["img_path"])
-        for sample in entries(runner.val_dataloader.dataset)
-        for mark in _marks(sample)
+    others = {
+        "the training split also holds": _marks(entries(runner.train_dataloader.dataset)),
+        "the test split also holds": _marks(_test_samples(runner)),
+        "the starting checkpoint was trained on": set(trained_before),
     }
-    others: dict[str, Iterable[Iterable[str]]] = {
-        "which the training split also holds": map(
-            _marks, entries(runner.train_dataloader.dataset)
-        ),
-        "which the test split also holds": map(_marks, _test_samples(runner)),
-        "which the starting checkpoint was trained on": [trained_before],
-    }
-    for reason, frames in others.items():
-        for mark in (mark for marks in frames for mark in marks if mark in held):
-            raise InputError(f"{use} on '{held[mark]}', {reason}. {_REMEDY}")
+    for reason, marks in others.items():
+        for name in _among(runner.val_dataloader.dataset, marks):
+            raise InputError(f"{use} on '{name}', which {reason}. {_REMEDY}")
+
+
+def check_untrained(dataset: Any, trained_on: Collection[str]) -> None:
+    """Refuse a test ``dataset`` that has frames with the fingerprints of a checkpoint's own."""
+    if names := _among(dataset, set(trained_on)):
+        raise InputError(
+            f"The checkpoint has trained on {len(names)} of the test frames, such as '{names[0]}', "
+            "which would inflate its score. Take them out of the test split. To score training "
+            "frames on purpose, pass --cfg-options default_hooks.setup_check.allow_trained=True."
+        )

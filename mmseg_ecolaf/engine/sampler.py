@@ -4,10 +4,11 @@ from mmengine.dist import get_world_size
 from mmengine.registry import DATA_SAMPLERS
 from torch.utils.data import BatchSampler, Sampler
 
-from ..compat.runner import use_total_batch_size
+from ..compat.runner import keep_timm_activations, use_total_batch_size
 from ..errors import InputError
 
 use_total_batch_size()
+keep_timm_activations()
 
 
 @DATA_SAMPLERS.register_module()

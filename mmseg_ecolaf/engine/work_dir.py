@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 POINTER = "last_checkpoint"
+# It marks a run for which `load_from` gave only the first weights.
+STARTED = ".started_from_weights"
 EARLIER = "earlier_runs"
 # The weights that a finished training hands over.
 FINAL = "model.pth"

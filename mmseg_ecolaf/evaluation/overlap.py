@@ -1,4 +1,4 @@
-"""IoU and Dice from a confusion matrix, which has a row for each true class."""
+"""Scores from a confusion matrix, which has a row for each true class."""
 
 import math
 from collections.abc import Sequence
@@ -9,15 +9,26 @@ import numpy as np
 # How a class that no label has is scored. None leaves it out unless it is predicted, as MMSeg does;
 # "unlabelled" always leaves it out; and a number is its score where it is not predicted either.
 Absent = float | Literal["unlabelled"] | None
-Score = Literal["IoU", "Dice"]
+Score = Literal["IoU", "Dice", "Precision", "Recall"]
+_FEW_FRAMES = 20
 _BACKGROUNDS = ("background", "bg", "unlabeled", "unlabelled")
 
 
 def by_class(confusion: np.ndarray, score: Score = "IoU") -> np.ndarray:
-    """In percent; NaN for a class that is neither labelled nor predicted."""
-    hits, both = confusion.diagonal(), confusion.sum(0) + confusion.sum(1)
+    """In percent; NaN for a class with no pixel that the score counts."""
+    hits, predicted, labelled = confusion.diagonal(), confusion.sum(0), confusion.sum(1)
+    wholes = {"Precision": predicted, "Recall": labelled, "Dice": (predicted + labelled) / 2}
     with np.errstate(invalid="ignore"):
-        return 100 * (hits / (both - hits) if score == "IoU" else 2 * hits / both)
+        return 100 * (hits / wholes.get(score, predicted + labelled - hits))
+
+
+def few_frames(count: int) -> list[str]:
+    """A warning, if a test split is too small for its score to mean much."""
+    warning = (
+        f"The test has only {count} frame{'s' * (count != 1)}, so its score says little: other "
+        "frames could move it by ten points or more."
+    )
+    return [warning] * (count < _FEW_FRAMES)
 
 
 def mean_over_classes(

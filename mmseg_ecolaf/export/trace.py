@@ -19,6 +19,8 @@ from .forms import CubicAsProducts, FusedAttention, replace_pools
 # Each input by its name: a sensor's raw values (N, C, H, W), and the presence (N, M).
 Feed = dict[str, Tensor]
 _LARGEST_WEIGHT = 2**26
+# The lowest that the exporter writes directly.
+_OPSET = 18
 
 
 def _filled(sensor: Modality, values: Tensor) -> Tensor:
@@ -124,6 +126,7 @@ def trace(model: SensorModel, shape: tuple[int, int, int], portable: bool) -> An
             output_names=outputs,
             verbose=False,
             optimize=False,
+            opset_version=_OPSET,
         )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]

@@ -12,17 +12,17 @@ from .modes import FailureContext, register_failure
 
 _BLOBS, _SPECKS = 8, 40  # across the short side
 _PACKETS = 48  # in a frame
-_SAMPLED = 64  # pixels along each side, at least
 
 
 def _pierced(frame: Tensor, severity: float, context: FailureContext, across: int) -> Tensor:
     cells = [max(2, round(across * length / min(frame.shape[1:]))) for length in frame.shape[1:]]
     field = context.normal(frame.new_empty(1, 1, *cells))
     field = interpolate(field, frame.shape[1:], mode="bicubic")[0]
-    # A thinned field places the level well enough, and `kthvalue` is very slow on a GPU.
-    thinned = field[:, :: max(1, field.shape[1] // _SAMPLED), :: max(1, field.shape[2] // _SAMPLED)]
-    level = thinned.flatten().sort().values[max(0, round(severity * thinned.numel()) - 1)]
-    lost = field <= (level if severity < 1 else math.inf)
+    values, rank = field.flatten(), max(1, round(severity * field.numel()))
+    # Each is many times the slower of the two on the other kind of device.
+    lost = field <= (
+        values.kthvalue(rank).values if field.is_cpu else values.sort().values[rank - 1]
+    )
     return frame.where(~lost, tensor_like(context.sensor.empty, frame).view(-1, 1, 1))
 
 

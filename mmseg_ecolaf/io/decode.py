@@ -3,7 +3,7 @@
 import math
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -23,7 +23,7 @@ UNREAD = (
 MAX_PIXELS = 150_000_000
 MAX_VALUES = 2_000_000_000
 
-GDAL_NODATA = 42113
+GDAL_NODATA, GEO_KEYS = 42113, 34735
 _LOSSY = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.JPEG_LOSSY, COMPRESSION.JPEG_2000_LOSSY)
 _COLOUR_MODELS = (
     PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE,
@@ -41,20 +41,44 @@ class Raster(NamedTuple):
     lossy: bool = False
     # The colour of each index ``(n, 3)``, if the pixels are a palette's indices.
     palette: np.ndarray | None = None
+    # ``(H, W)``: true where the file's own mask says that there is no data.
+    masked: np.ndarray | None = None
+    # The EXIF number of the way in which a viewer turns it.
+    orientation: int = 1
 
 
-def check_header(path: object, shape: tuple[int, ...], orientation: int | None = None) -> None:
+def check_header(path: object, shape: tuple[int, ...]) -> None:
     if math.prod(shape[:2]) > MAX_PIXELS or math.prod(shape) > MAX_VALUES:
         raise InputError(
             f"{path} is {' x '.join(map(str, shape))}, over the limit of {MAX_PIXELS:,} pixels "
             f"and {MAX_VALUES:,} values. Cut it into tiles."
         )
-    if orientation not in (None, 0, 1):
+
+
+def upright(raster: Raster, origin: object, alone: bool) -> Raster:
+    """As a viewer shows it, if it is ``alone``: with no other file that it must line up with."""
+    if raster.orientation not in range(2, 9):
+        return raster
+    if not alone:
         raise InputError(
-            f"{path} carries an EXIF rotation, so the other sensors may line up with its stored "
-            "pixels or with the picture as displayed. Rotate the pixels (`mogrify -auto-orient`) "
-            "or drop the tag (`mogrify -strip`), whichever aligns it."
+            f"{origin} carries an EXIF rotation, so the sample's other files may line up with its "
+            "stored pixels or with the picture as displayed. Rotate the pixels (`mogrify "
+            "-auto-orient`) or drop the tag (`mogrify -strip`), whichever aligns it."
         )
+    transposed, flips = divmod(raster.orientation - 1, 4)
+
+    def turned(array: np.ndarray) -> np.ndarray:
+        array = array.swapaxes(0, 1) if transposed else array
+        return np.flip(array, [(), (1,), (0, 1), (0,)][flips]).copy()
+
+    masked = None if raster.masked is None else turned(raster.masked)
+    return raster._replace(pixels=turned(raster.pixels), masked=masked, orientation=1)
+
+
+def unread_format(path: object) -> InputError:
+    return InputError(
+        f"{path} is in a format that is not read. Save it as {', '.join(EXTENSIONS)}."
+    )
 
 
 def _several_pictures(path: Path) -> InputError:
@@ -77,14 +101,15 @@ def _picture(path: Path, indices: bool) -> Raster:
     with image:
         exif = Image.Exif()
         exif.load(image.info.get("exif", b""))  # `getexif` would decode a whole PNG
-        check_header(path, (image.height, image.width), exif.get(ExifTags.Base.Orientation))
-        kind, size = image.format, image.size
+        check_header(path, (image.height, image.width))
+        kind, size, turn = image.format, image.size, exif.get(ExifTags.Base.Orientation, 1)
         if getattr(image, "n_frames", 1) > 1:
             image.seek(1)
             if kind != "MPO" or image.size == size:  # cameras add a small preview to a JPEG
                 raise _several_pictures(path)
         if indices and image.mode == "P":
-            return Raster(np.asarray(image), palette=np.reshape(image.getpalette() or [], (-1, 3)))
+            palette = np.reshape(image.getpalette() or [], (-1, 3))
+            return Raster(np.asarray(image), palette=palette, orientation=turn)
     # Pillow would cut 16-bit colour to 8 bits.
     data = np.fromfile(path, np.uint8)
     array = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)
@@ -94,7 +119,20 @@ def _picture(path: Path, indices: bool) -> Raster:
         cv2.cvtColor(
             array, cv2.COLOR_BGR2RGB if array.shape[2] == 3 else cv2.COLOR_BGRA2RGBA, array
         )
-    return Raster(array, lossy=kind in ("JPEG", "MPO") or (kind == "WEBP" and _is_lossy_webp(data)))
+    lossy = kind in ("JPEG", "MPO") or (kind == "WEBP" and _is_lossy_webp(data))
+    return Raster(array, lossy=lossy, orientation=turn)
+
+
+def _masked(file: TiffFile, path: Path, array: np.ndarray) -> Any:
+    """GDAL marks holes by a mask in the file, a mask beside it, or a GeoTIFF's alpha band."""
+    page = file.pages.first
+    masks = (own for own in file.pages if getattr(own, "is_mask", False))
+    if inner := next((own for own in masks if own.shape[:2] == array.shape[:2]), None):
+        return ~np.atleast_3d(inner.asarray()).any(2)
+    if (beside := path.with_name(f"{path.name}.msk")).is_file():
+        return ~_tiff(beside, True).pixels.reshape(*array.shape[:2], -1).any(2)
+    transparent = page.extrasamples and page.extrasamples[-1] != EXTRASAMPLE.UNSPECIFIED
+    return array[..., -1] == 0 if transparent and GEO_KEYS in page.tags else None
 
 
 def _tiff(path: Path, indices: bool) -> Raster:
@@ -107,7 +145,7 @@ def _tiff(path: Path, indices: bool) -> Raster:
             raise _several_pictures(path)
         order = sorted(range(series.ndim), key=lambda axis: "YX".find(series.axes[axis]) % 3)
         shape = tuple(series.shape[axis] for axis in order)
-        check_header(path, (*shape, len(bands)), page.tags.valueof("Orientation"))
+        check_header(path, (*shape, len(bands)))
         model, lossy = PHOTOMETRIC(page.photometric), page.compression in _LOSSY
         inverted = model == PHOTOMETRIC.MINISWHITE
         # The JPEG decoder turns YCbCr into RGB by itself.
@@ -126,14 +164,17 @@ def _tiff(path: Path, indices: bool) -> Raster:
             white = 2**page.bitspersample - 1
             array = ~array if array.dtype == bool else white - array
             nodata = None if nodata is None else white - nodata
-        if page.colormap is not None and model == PHOTOMETRIC.PALETTE and not indices:
-            if nodata is not None and (array == nodata).any():
-                raise InputError(f"{path} has a palette and holes. Save it as RGB or grey.")
-            return Raster((page.colormap.T >> 8).astype(np.uint8)[array])
+        masked, turn = _masked(file, path, array), int(page.tags.valueof("Orientation", 1))
+        if page.colormap is not None and model == PHOTOMETRIC.PALETTE:
+            palette = (page.colormap.T >> 8).astype(np.uint8)
+            if indices:
+                return Raster(array, nodata, False, lossy, palette, masked, turn)
+            masked = masked if nodata is None else array == nodata
+            return Raster(palette[array], masked=masked, orientation=turn)
         alpha = any(extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples)
         if not alpha and pages == 1 and array.ndim == 3 and array.shape[2] in (2, 4):
             alpha = array.dtype.kind == "u" and array[..., -1].min() == np.iinfo(array.dtype).max
-        return Raster(array, nodata, alpha, lossy)
+        return Raster(array, nodata, alpha, lossy, None, masked, turn)
 
 
 def _npy(path: Path, indices: bool) -> Raster:
@@ -153,18 +194,21 @@ def with_channel_axis(array: np.ndarray, origin: object) -> np.ndarray:
     return np.atleast_3d(array).astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def decode(filename: str | Path, *, indices: bool = False) -> Raster:
-    """Read a picture, TIFF or ``.npy``. With ``indices``, a palette image gives its indices."""
+def decode(filename: str | Path, *, indices: bool = False, alone: bool = False) -> Raster:
+    """Read a picture, TIFF or ``.npy``.
+
+    With ``indices``, a palette image gives its indices. ``alone`` is that of :func:`upright`.
+    """
     path = Path(filename)
     extension = path.suffix.lower()
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     if extension not in EXTENSIONS:
-        raise InputError(f"{path} is of an unknown type. Save it as {', '.join(EXTENSIONS)}.")
+        raise unread_format(path)
     reader = _picture if extension in PICTURES else _tiff if extension in TIFFS else _npy
     try:
         raster = reader(path, indices)
-    except InputError:
+    except (InputError, MemoryError, PermissionError):
         raise
     except Image.DecompressionBombError:
         raise InputError(
@@ -175,4 +219,4 @@ def decode(filename: str | Path, *, indices: bool = False) -> Raster:
             f"{path} is truncated, damaged or no plain {extension} file ({error}). "
             "Copy or save it again."
         ) from None
-    return raster._replace(pixels=with_channel_axis(raster.pixels, path))
+    return upright(raster._replace(pixels=with_channel_axis(raster.pixels, path)), path, alone)

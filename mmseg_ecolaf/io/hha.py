@@ -15,7 +15,7 @@ from ..files import atomic_path
 from ..sensors.modality import Modality, Source, from_settings
 from .decode import decode
 from .geometry import HHASettings, hha
-from .index import read_lines
+from .lists import read_lines
 from .sensors import read_sensor
 
 _METHOD = 1  # part of the cache key: raise it when the encoding changes

@@ -1,12 +1,16 @@
-"""Finding a dataset's files, and matching them by stem."""
+"""Finding files by a path with ``*`` for the stem, such as ``*/images/tile_*.tif``."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from unicodedata import normalize
 
 from ..errors import InputError
-from .decode import EXTENSIONS, UNREAD
+from .decode import EXTENSIONS, UNREAD, unread_format
+
+# Python gives these for the bytes of a name that are not UTF-8. The others would break a list.
+_UNWRITABLE = re.compile("[\ud800-\udfff\n\r]")
 
 
 def split_extension(name: str) -> tuple[str, str]:
@@ -15,76 +19,97 @@ def split_extension(name: str) -> tuple[str, str]:
     return (base, extension) if extension in EXTENSIONS or extension in UNREAD else (name, "")
 
 
+def ending_of(pattern: str) -> str:
+    """What every file's name ends in."""
+    return re.split(r"[*/]", pattern)[-1]
+
+
 def _is_unread(name: str) -> bool:
     return name.lower().endswith(UNREAD)
 
 
+def _spelt(pattern: str) -> tuple[str, str]:
+    """A pattern as a regular expression without its extension, and that extension."""
+    base, extension = split_extension(normalize("NFC", pattern).removesuffix(".*"))
+    return "(.+?)".join(map(re.escape, base.split("*"))), extension
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    base, extension = _spelt(pattern)
+    return re.compile(base + (f"(?i:{re.escape(extension)})" if extension else r"\.\w+"), re.DOTALL)
+
+
 def stem_of(name: str, suffix: str) -> str | None:
-    """What is left of a file's name without ``suffix`` and its extension, if it has both."""
-    base, extension = split_extension(normalize("NFC", name))
-    tail, wanted = split_extension(normalize("NFC", suffix))
-    if not extension or wanted not in ("", extension) or not base.endswith(tail):
-        return None
-    return base.removesuffix(tail)
+    """What is left of a picture's name without ``suffix`` and its extension, if it has both."""
+    match = _expression(f"*{suffix}").fullmatch(normalize("NFC", name))
+    return match[1] if match and split_extension(name)[1] else None
 
 
-def pictures_below(folder: Path) -> Iterator[tuple[str, str]]:
-    """Each picture's subfolders, as a prefix of its stem, and its path."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+def files_below(root: Path, folder: str | Path = "") -> Iterator[tuple[str, str]]:
+    """Each visible file in ``root / folder``: its name as seen from ``root``, and its path."""
+    for parent, folders, names in os.walk(root / folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(root).parts)
         for name in sorted(names, key=lambda name: (_is_unread(name), name)):
-            if not name.startswith(".") and split_extension(name)[1]:
-                yield normalize("NFC", prefix), str(Path(parent, name))
+            if not name.startswith("."):
+                yield normalize("NFC", prefix + name), str(Path(parent, name))
 
 
-def index_folder(folder: Path, suffix: str = "", rivals: Iterable[str] = ()) -> dict[str, str]:
-    """The path of each stem below ``folder``; a stem includes its subfolders.
+def pictures_below(root: Path, folder: str | Path = "") -> Iterator[tuple[str, str]]:
+    return (file for file in files_below(root, folder) if split_extension(file[0])[1])
 
-    Args:
-        rivals: The suffixes of other files in this folder. The longest that fits owns a file.
+
+def _fixed_folder(pattern: str) -> Path:
+    return Path(pattern.partition("*")[0].rpartition("/")[0])
+
+
+def index_patterns(
+    root: Path, patterns: Iterable[str], rivals: Iterable[str] = ()
+) -> dict[str, dict[str, str]]:
+    """For each pattern, the path of each stem. Several ``*`` are joined by ``/`` in the stem.
+
+    A file that fits several patterns belongs to the one that spells out the most of its name. That
+    may be one of the ``rivals``, whose files are not wanted.
     """
-    rivals = list(rivals)
-    found: dict[str, str] = {}
-    for prefix, path in pictures_below(folder):
-        name = path.rpartition(os.sep)[2]
-        stem = stem_of(name, suffix)
-        if stem is None or any(len(stem_of(name, r) or name) < len(stem) for r in rivals):
-            continue
-        # A raw file beside its picture is no second sample.
-        if found.setdefault(prefix + stem, path) != path and not _is_unread(name):
-            raise InputError(
-                f"{found[prefix + stem]} and {path} are both sample '{prefix + stem}'. "
-                "Remove one, or put the extension in `suffix`."
-            )
+    found: dict[str, dict[str, str]] = {pattern: {} for pattern in patterns}
+    expressions = {pattern: _expression(pattern) for pattern in (*found, *rivals)}
+    folders = set(map(_fixed_folder, found))
+    for folder in (own for own in sorted(folders) if folders.isdisjoint(own.parents)):
+        for name, path in pictures_below(root, folder):
+            fits = {p: m.groups() for p, own in expressions.items() if (m := own.fullmatch(name))}
+            _assign(found, fits, path)
     return found
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
-    """A text file's non-blank lines, stripped, with their numbers."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except FileNotFoundError:
-        raise InputError(
-            f"There is no list {path}. Check ECOLAF_DATA_ROOT and the dataset's `ann_file`."
-        ) from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    stripped = (normalize("NFC", line.strip()) for line in lines)
-    return [(number, line) for number, line in enumerate(stripped, start=1) if line]
+def index_folder(folder: Path, suffix: str = "", rivals: Iterable[str] = ()) -> dict[str, str]:
+    """:func:`index_patterns` for names that end in ``suffix``, or in one of the ``rivals``."""
+    return index_patterns(folder, [f"*{suffix}"], [f"*{rival}" for rival in rivals])[f"*{suffix}"]
 
 
-def read_list(path: Path, known: Collection[str], suffixes: Iterable[str]) -> list[str]:
-    """The stems of a split list, in order. A line may also be a file's name."""
-    suffixes = [*suffixes, ""]
-    stems: dict[str, int] = {}
-    for number, line in read_lines(path):
-        entry = line.replace("\\", "/").removeprefix("./")
-        readings = [entry, *filter(None, (stem_of(entry, suffix) for suffix in suffixes))]
-        stem = next((reading for reading in readings if reading in known), readings[-1])
-        if stems.setdefault(stem, number) != number:
+def _assign(
+    found: Mapping[str, dict[str, str]], fits: Mapping[str, tuple[str, ...]], path: str
+) -> None:
+    least = min((sum(map(len, parts)) for parts in fits.values()), default=0)
+    for pattern, parts in fits.items():
+        if pattern not in found or sum(map(len, parts)) > least:
+            continue
+        if _UNWRITABLE.search(stem := "/".join(parts)):
             raise InputError(
-                f"{path}, line {number}: '{stem}' is also on line {stems[stem]}, "
-                "and would count twice. Remove one."
+                f"The name of {os.fsencode(path)!r} is not UTF-8, or has a line break. Rename the "
+                "files, as `convmv -r -f latin1 -t utf8 --notest FOLDER` does."
             )
-    return list(stems)
+        # A raw file beside its picture is no second sample.
+        if (earlier := found[pattern].setdefault(stem, path)) != path and not _is_unread(path):
+            raise InputError(
+                f"{earlier} and {path} are both sample '{stem}'. Remove one, or put the "
+                "extension in the pattern or the `suffix`."
+            )
+
+
+def in_other_formats(root: Path, pattern: str = "*") -> dict[str, str]:
+    """For each stem whose file fits ``pattern`` but cannot be read, a message that says so."""
+    expression, found = re.compile(_spelt(pattern)[0] + r"(?:\.[^\W\d]\w*)*", re.DOTALL), {}
+    for name, path in files_below(root, _fixed_folder(pattern)):
+        if not split_extension(name)[1] and (match := expression.fullmatch(name)):
+            found["/".join(match.groups())] = str(unread_format(path))
+    return found

@@ -56,6 +56,29 @@ def lossless(path: str, indices: bool = False) -> Raster:
     return raster
 
 
+def label_bands(path: str, raster: Raster, channel: int | None) -> np.ndarray:
+    """One ``channel``; or all but alpha, if the colours alone tell what is transparent."""
+    pixels = raster.pixels
+    if channel is not None:
+        return pixels[..., [min(channel, pixels.shape[2] - 1)]]
+    colours = colour_or_grey(pixels)
+    if (
+        colours is pixels
+        or raster.masked is not None
+        or (clear := pixels[..., -1] == 0).all()
+        or not clear.any()
+    ):
+        return colours
+    hidden = (colours == colours[clear][0]).all(2)
+    if (hidden != clear).any():
+        raise InputError(
+            f"{path} has transparent pixels that its colours do not tell from the others. Flatten "
+            "the masks onto a colour of no class, or read the alpha band alone: "
+            f"--labels 'PATTERN[{colours.shape[2]}]', or labels=dict(channel={colours.shape[2]})."
+        )
+    return colours
+
+
 class LabelReader:
     """Reads label files of one format into indices below ``classes``, and 255 where ignored."""
 
@@ -112,10 +135,8 @@ class LabelReader:
             )
         return {nodata: IGNORE, **self.table}
 
-    def _stored(self, path: str, array: np.ndarray) -> np.ndarray:
-        if self.channel is not None:
-            return array[..., min(self.channel, array.shape[2] - 1)]
-        array = colour_or_grey(array)
+    def _stored(self, path: str, raster: Raster) -> np.ndarray:
+        array = label_bands(path, raster, self.channel)
         if self.colour and array.shape[2] in (1, 3):
             return code_of(np.broadcast_to(array, (*array.shape[:2], 3)).astype(int).T).T
         if not is_grey(array):
@@ -127,7 +148,7 @@ class LabelReader:
 
     def __call__(self, path: str, void_path: str | None = None) -> np.ndarray:
         raster = lossless(path, indices=not self.colour)
-        stored, known = self._stored(path, raster.pixels), self._table(path, raster)
+        stored, known = self._stored(path, raster), self._table(path, raster)
         if raster.nodata is not None and math.isnan(raster.nodata):
             stored, known = np.where(np.isnan(stored), np.inf, stored), {**known, np.inf: IGNORE}
         if stored.dtype == np.uint8:
@@ -137,6 +158,8 @@ class LabelReader:
             found, where = np.unique(stored, return_inverse=True)
             table = np.array([known.get(value, _UNKNOWN) for value in found.tolist()], np.uint8)
             label = table[where].reshape(stored.shape)
+        if raster.masked is not None:
+            label[raster.masked] = IGNORE
         if (unknown := label == _UNKNOWN).any():
             value = stored[unknown][0].item()
             shown = tuple(value.to_bytes(6, "big")[3:]) if self.colour else value

@@ -7,15 +7,17 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ..errors import InputError
-from .decode import Raster, check_header, with_channel_axis
+from .decode import Raster, check_header, upright, with_channel_axis
 
 _GREY_MODES = ("1", "L", "LA", "I", "F")
 
 
-def as_raster(frame: Any, channels: int, origin: str) -> Raster:
+def as_raster(frame: Any, channels: int, origin: str, alone: bool = False) -> Raster:
     """An array ``(H, W, C)``, a Pillow picture, or a tensor ``(C, H, W)``."""
+    turn = 1
     if isinstance(frame, Image.Image):
-        check_header(origin, frame.size, frame.getexif().get(ExifTags.Base.Orientation))
+        check_header(origin, frame.size)
+        turn = frame.getexif().get(ExifTags.Base.Orientation, 1)
         plain = frame.mode in ("RGB", "RGBA") or frame.mode.partition(";")[0] in _GREY_MODES
         frame = np.asarray(frame if plain else frame.convert("RGB"))
     elif "torch" in sys.modules and isinstance(frame, sys.modules["torch"].Tensor):
@@ -31,4 +33,4 @@ def as_raster(frame: Any, channels: int, origin: str) -> Raster:
             f"{origin} is a {type(frame).__name__}. Give a path, an array, a Pillow picture or a "
             "tensor; or None if the sensor is absent."
         )
-    return Raster(with_channel_axis(frame, origin))
+    return upright(Raster(with_channel_axis(frame, origin), orientation=turn), origin, alone)

@@ -1,6 +1,7 @@
 """From a sample's files or arrays to its sensors, and from those to one stacked image."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,23 @@ from ..errors import InputError
 from ..sensors.modality import Modalities, Modality, full_scale
 from ..sensors.units import Profile, Units, profile
 from .decode import Raster, decode
+from .geotiff import check_same_place
 from .memory import as_raster
 
 # No sensor measures this much. Rasters mark holes with such values.
 _ABSURD = 1e30
+_TOP = np.iinfo(np.uint16).max
 
 
 class Reading(NamedTuple):
-    """One sensor's ``pixels (H, W, C)``, and a profile of each input by its name in errors."""
+    """One sensor's ``pixels (H, W, C)``, and a profile of each input by its name in errors.
+
+    ``outside (H, W)`` is true where the sensor has no data, and None without such a place.
+    """
 
     pixels: np.ndarray
     profiles: list[tuple[str, Profile]]
+    outside: np.ndarray | None = None
 
     @property
     def origin(self) -> str:
@@ -92,15 +99,30 @@ def _tagged(array: np.ndarray, nodata: float) -> np.ndarray:
     return np.broadcast_to((array == nodata).all(2, keepdims=True), array.shape)
 
 
-def _holes(array: np.ndarray, sensor: Modality, tag: float | None) -> np.ndarray | None:
-    holes = None if tag is None else _tagged(array, tag)
-    if sensor.nodata is not None:
-        holes = sensor.holes(array) if holes is None else holes | sensor.holes(array)
+def _any_of(masks: Iterable[np.ndarray | None]) -> np.ndarray | None:
+    given = [mask for mask in masks if mask is not None]
+    return reduce(np.logical_or, given) if given else None
+
+
+def marked_holes(array: np.ndarray, raster: Raster) -> np.ndarray | None:
+    """Those that the file itself marks. ``array`` is some of its bands."""
+    masked = (
+        None if raster.masked is None else np.broadcast_to(raster.masked[..., None], array.shape)
+    )
+    return _any_of([None if raster.nodata is None else _tagged(array, raster.nodata), masked])
+
+
+def _declared_holes(array: np.ndarray, sensor: Modality) -> np.ndarray | None:
+    holes = None if sensor.nodata is None else sensor.holes(array)
+    # Range sensors write 0 for too near, and the highest 16-bit value for too far or for no echo.
+    has_holes = sensor.nodata is not None or sensor.kind == "depth"
+    if has_holes and array.dtype == np.uint16 and (sensor.scale or _TOP) < _TOP / 2:
+        return _any_of([holes, array == _TOP]) if array.max() == _TOP else holes
     return holes
 
 
 def _exact_values(
-    array: np.ndarray, sensor: Modality, tag: float | None, origin: str
+    array: np.ndarray, sensor: Modality, holes: np.ndarray | None, origin: str
 ) -> tuple[np.ndarray, Profile]:
     """Check the values, fill the holes, and give uint8, uint16 or float32."""
     if sensor.scale is None and array.dtype.kind in "iu" and array.dtype not in ("u1", "u2"):
@@ -113,7 +135,6 @@ def _exact_values(
             f"{origin} is 8-bit, but sensor '{sensor.name}' has scale={sensor.scale:g}, so its "
             "unit is unclear. Save the raw values, or remove `scale` to use each type's range."
         )
-    holes = _holes(array, sensor, tag)
     with np.errstate(all="ignore"):
         found = profile(array, sensor, holes)
         if not max(-found.low, found.high) * (sensor.scale or 1) < _ABSURD:
@@ -162,34 +183,66 @@ def check_size(shape: Sequence[int], origin: str, expected: Sequence[int], other
         )
 
 
-def read_sensor(sensor: Modality, given: Any, decoded: dict[str, Raster]) -> Reading:
+def listed(given: Any) -> list[Any]:
+    """A sensor's inputs, of which there is usually one."""
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def _enlarged_to(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    if array.shape[0] >= shape[0]:
+        return array
+    values = np.atleast_3d(array.view(np.uint8) if array.dtype == bool else array)
+    values = resize(values, (shape[0], shape[1]), cv2.INTER_NEAREST_EXACT)
+    return values.view(array.dtype).reshape(*shape[:2], *array.shape[2:])
+
+
+def _in_all(masks: Sequence[Any], shape: Sequence[int]) -> np.ndarray | None:
+    if any(mask is None for mask in masks):
+        return None
+    common = reduce(np.logical_and, (_enlarged_to(m, shape) for m in masks))
+    return common if common.any() else None
+
+
+def read_sensor(
+    sensor: Modality, given: Any, decoded: dict[str, Raster], alone: bool = False
+) -> Reading:
     """One sensor's channels.
 
     Args:
         given: A list with an input for each of the sensor's files, or one with all its channels.
         decoded: The files read so far, since sensors may share one.
+        alone: Whether the sample has no other file or frame, so that this may be turned upright.
     """
-    items = list(given) if isinstance(given, list | tuple) else [given]
+    items = listed(given)
     layout = [(w, source.bands) for w, source in zip(sensor.widths, sensor.files, strict=True)]
     if len(items) == 1 and len(layout) > 1:
         layout = [(sensor.channels, None)]
     if len(items) != len(layout):
         raise InputError(f"Sensor '{sensor.name}' takes {len(layout)} files, not {len(items)}.")
-    parts, profiles, start = [], [], 0
+    parts, profiles, gaps, start = [], [], [], 0
     for item, (width, bands) in zip(items, layout, strict=True):
         if isinstance(item, str | Path):
             origin = str(item)
-            raster = decoded[origin] = decoded[origin] if origin in decoded else decode(item)
+            raster = decoded[origin] = decoded.get(origin) or decode(item, alone=alone)
         else:
             origin = f"The '{sensor.name}' frame"
-            raster = as_raster(item, width, origin)
+            raster = as_raster(item, width, origin, alone)
         array = _fit_channels(raster, width, bands, sensor, origin)
-        array, found = _exact_values(array, sensor.part(start, width), raster.nodata, origin)
+        marked = marked_holes(array, raster)
+        holes = _any_of([marked, _declared_holes(array, sensor)])
+        # A depth camera's own gaps lie inside its view, and are labelled from their surroundings.
+        outside = marked if sensor.kind == "depth" else holes
+        gaps.append(None if outside is None else outside.all(2))
+        array, found = _exact_values(array, sensor.part(start, width), holes, origin)
         parts.append((array, sensor, start))
         profiles.append((origin, found))
-        check_size(array.shape, origin, parts[0][0].shape, profiles[0][0])
         start += width
-    return Reading(parts[0][0] if len(parts) == 1 else _planes(parts, start), profiles)
+    shape = max(array.shape[:2] for array, *_ in parts) if sensor.enlarge else parts[0][0].shape[:2]
+    parts = [(_enlarged_to(x, shape) if sensor.enlarge else x, *rest) for x, *rest in parts]  # type: ignore[misc]
+    for (array, *_), (origin, _) in zip(parts, profiles, strict=True):
+        check_size(array.shape, origin, shape, profiles[0][0])
+    pixels = parts[0][0] if len(parts) == 1 else _planes(parts, start)
+    return Reading(pixels, profiles, _in_all(gaps, shape))
 
 
 def check_units(sensor: Modality, profiles: Sequence[tuple[str, Profile]], units: Units) -> None:
@@ -218,27 +271,37 @@ def align(
         shape = _enlarged(shape, first.name, units)
     arrays = {}
     for sensor, reading in readings.items():
-        array = reading.pixels
-        if sensor.enlarge and array.shape[0] < shape[0]:
-            array = resize(array, shape, cv2.INTER_NEAREST_EXACT)
+        array = _enlarged_to(reading.pixels, shape) if sensor.enlarge else reading.pixels
         check_size(array.shape, reading.origin, shape, readings[first].origin)
         arrays[sensor.name] = array
+    check_same_place(origin for own in readings.values() for origin, _ in own.profiles)
     return arrays
 
 
 def read_sensors(
-    modalities: Modalities, inputs: Mapping[str, Any], units: Mapping[str, Units]
-) -> dict[str, np.ndarray]:
-    """The sensors that ``inputs`` names, refusing any in other ``units`` than those of training."""
+    modalities: Modalities,
+    inputs: Mapping[str, Any],
+    units: Mapping[str, Units],
+    labelled: bool = False,
+) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
+    """The sensors that ``inputs`` names, refusing any in other ``units`` than those of training.
+
+    Returns:
+        Their pixels; and ``(H, W)`` that is true where none of them has data, or None.
+    """
     names = modalities.select(inputs)
     if not names:
         raise InputError(f"A sample needs at least one of: {', '.join(modalities.names)}.")
     decoded: dict[str, Raster] = {}
-    readings = {s: read_sensor(s, inputs[s.name], decoded) for s in modalities if s.name in names}
+    items = [item for name in names for item in listed(inputs[name])]
+    alone = not labelled and len({x if isinstance(x, str | Path) else id(x) for x in items}) == 1
+    given = (sensor for sensor in modalities if sensor.name in names)
+    readings = {s: read_sensor(s, inputs[s.name], decoded, alone) for s in given}
     for sensor, reading in readings.items():
         if sensor.name in units:
             check_units(sensor, reading.profiles, units[sensor.name])
-    return align(readings, units)
+    arrays = align(readings, units)
+    return arrays, _in_all([own.outside for own in readings.values()], arrays[names[0]].shape)
 
 
 def stack(modalities: Modalities, arrays: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -9,21 +9,45 @@ from ..errors import InputError
 T = TypeVar("T")
 # Under half a frame at 25 Hz, in seconds.
 TOLERANCE = 0.02
+# Since 2001, Unix time has ten digits of seconds. A fraction follows, or 3, 6 or 9 more digits.
+_UNIX_TIME = re.compile(r"(?<![\d.])(1\d{9}|2[0-4]\d{8})(?:\.(\d+)|[_-]?((?:\d{3}){1,3}))?(?!\d)")
+_SECONDS = re.compile(r"\D*?(\d+)\.(\d+)\D*")
+# Fewer than so many decimals are as likely to number a part, as in 2.1 and 2.10.
+_FEWEST_DECIMALS, _NANOSECONDS = 3, 9
 
 
-def is_timestamp(stem: str) -> bool:
-    """Whether a stem, without its subfolders, is a time in seconds such as 1305031229.528748."""
-    return re.fullmatch(r"\d+\.\d+", stem.rpartition("/")[2]) is not None
+def _digits(stem: str) -> tuple[str, str] | None:
+    """The digits of the whole seconds in a name, and those of the fraction."""
+    name = stem.rpartition("/")[2]
+    if len(found := _UNIX_TIME.findall(name)) == 1:
+        return found[0][0], found[0][1] or found[0][2]
+    return (match[1], match[2]) if (match := _SECONDS.fullmatch(name)) else None
+
+
+def are_times(stems: Iterable[str]) -> bool:
+    """Whether the names can hardly be anything but times."""
+    found = [*map(_digits, stems)]
+    parts = [own for own in found if own is not None]
+    precise = any(len(fraction) >= _FEWEST_DECIMALS for _, fraction in parts)
+    return precise and len(parts) == len(found)
 
 
 def in_time_order(files: Mapping[str, str]) -> list[tuple[float, str]]:
-    """The stems of ``files``, which maps them to paths, each after its time."""
-    for stem in (stem for stem in files if not re.fullmatch(r"(.*/)?\d+(\.\d+)?", stem)):
-        raise InputError(
-            f"{files[stem]} is not named by a time in seconds, such as 1305031229.528748. "
-            "Rename it, or pair the files by name."
-        )
-    return sorted((float(stem.rpartition("/")[2]), stem) for stem in files)
+    """The stems of ``files``, which maps them to paths, each after its time in seconds."""
+    times, decimals = [], set[int]()
+    for stem, path in files.items():
+        if (parts := _digits(stem)) is None:
+            raise InputError(
+                f"{path} is not named by a time: seconds as in 12.528, or Unix time in seconds, "
+                "milli-, micro- or nanoseconds. Rename it, or pair the files by name."
+            )
+        times.append((float(".".join(parts)), stem))
+        if len(decimals := decimals | {len(parts[1])}) > 1 and max(decimals) == _NANOSECONDS:
+            raise InputError(
+                f"{path} and its neighbours differ in their number of decimals, so those may be "
+                "nanoseconds without their leading zeros. Rename the files with nine decimals."
+            )
+    return sorted(times)
 
 
 class Timeline(Generic[T]):

@@ -124,7 +124,8 @@ class SensorModel(BaseModel):
             skipped = experts.sum(1) == 0
             maps["expert_labels"] = top_class(experts, 1)[:, 0].masked_fill(skipped, IGNORE)
         arrays = {name: tensor.cpu().numpy() for name, tensor in maps.items()}
-        return as_result(arrays, self.modalities.names, sample.get("missing_modalities", ()))
+        missing, outside = sample.get("missing_modalities", ()), sample.get("outside")
+        return as_result(arrays, self.modalities.names, missing, outside)
 
     @property
     def scenario(self) -> Scenario:

@@ -8,7 +8,6 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..config_files import configs_folder, load_config
-from ..files import ResultFolder
 
 _WIDTH = 88
 
@@ -59,6 +58,6 @@ def write_files(folder: Path, lists: Mapping[str, Sequence[str]]) -> None:
     # The validation frames are few, so the checkpoint that scores best on them is a matter of luck.
     del base.default_hooks.checkpoint["save_best"]
     texts = {f"{name}.txt": "".join(f"{stem}\n" for stem in stems) for name, stems in lists.items()}
-    files = ResultFolder(folder)
+    folder.mkdir(parents=True)
     for name, text in {"base.py": base.pretty_text, **texts}.items():
-        files.write(folder / name, text.encode())
+        (folder / name).write_bytes(text.encode())

@@ -42,7 +42,10 @@ def training_seconds(config: Config, entry: dict[str, Any], train: int, val: int
         backbone = _seconds(lambda: found.update(shared(frames)))
     shared.forward = lambda pixels: {n: [x.repeat(2, 1, 1, 1) for x in found[n]] for n in pixels}
     step = _seconds(lambda: model.parse_losses(model(**batch, mode="loss"))[0].backward()) / 2
-    samples, views = train * config.train_cfg.max_epochs, dataset.get("views")
+    samples, views = (
+        train * config.train_cfg.max_epochs,
+        dataset.get("views") if get_device() == "cpu" else None,
+    )
     # Each view, and each frame of the calibrator, is also seen damaged.
     passes = (2 * train * views if views else samples) + 3 * val
     waiting = loading / (1 + config.train_dataloader.num_workers)

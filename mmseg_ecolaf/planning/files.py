@@ -6,8 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple, TypeVar
 
 from ..errors import InputError
-from ..io.index import pictures_below
-from ..io.patterns import index_patterns
+from ..io.index import in_other_formats, index_patterns, pictures_below
 from ..sensors.modality import Source
 
 T = TypeVar("T")
@@ -61,6 +60,8 @@ def parse_sensors(arguments: Iterable[str]) -> dict[str, list[Source]]:
 
 def _check_found(root: Path, paths: Mapping[str, Mapping[str, str]]) -> None:
     for pattern in (pattern for pattern, found in paths.items() if not found):
+        for problem in in_other_formats(root, pattern).values():
+            raise InputError(problem)
         example = next((path for _, path in pictures_below(root)), None)
         seen = (
             f"It has the likes of {Path(example).relative_to(root)}"
@@ -95,11 +96,18 @@ def find_files(
                 f"in its pattern, and for '{theirs}' in --labels. Spell out the parts that differ."
             )
     for stem in sorted(paths[labels], key=_natural):
+        if stem != stem.strip():
+            raise InputError(
+                f"A list cannot hold the spaces around '{stem}'. Rename {paths[labels][stem]}."
+            )
         lacking = [name for name in sensors if not files.of(name, stem)]
         needed = [name for name in lacking if name not in optional or len(lacking) == len(sensors)]
         if not needed:
             files.stems.append(stem)
         elif not skip_incomplete:
+            for source in sensors[needed[0]]:
+                if problem := in_other_formats(root, source.pattern).get(stem):
+                    raise InputError(problem)
             raise InputError(
                 f"{paths[labels][stem]} has no '{needed[0]}' file. If some samples lack "
                 "that sensor, "

@@ -1,123 +1,21 @@
-"""Which values the label files hold, and which classes those are."""
+"""Which classes the values of the label files are."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from random import Random
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from ..errors import InputError
-from ..io.labels import MAX_CLASSES, code_of, lossless
-from ..io.sensors import colour_or_grey, is_grey
-from ..parallel import in_threads
+from ..io.labels import MAX_CLASSES
 from ..sensors.modality import IGNORE
+from .census import Census
+from .legend import Legend
 
-# The census stops at either limit, which takes about twenty seconds.
-_MOST_FILES, _MOST_PIXELS, _BORDER_FILES = 20_000, 1.5e9, 200
-_GREY = 0x010101
 _NAME_THEM = "Say which are classes, as in --classes background=0..127 tumour=128..255."
-
-
-class _File(NamedTuple):
-    # Pixels by number, or by the code of a colour.
-    counts: dict[int, int]
-    coloured: bool
-    # A palette file's colour for each of its numbers.
-    palette: dict[int, int]
-    # Neighbours that differ: all, and those of which one is 0.
-    borders: tuple[int, int]
-    shape: tuple[int, ...]
-    tags_zero: bool
-
-
-def _counts(values: np.ndarray) -> dict[int, int]:
-    """By runs, since labels seldom change along a row."""
-    flat = values.ravel()
-    starts = np.r_[0, np.flatnonzero(flat[1:] != flat[:-1]) + 1]
-    found, where = np.unique(flat[starts], return_inverse=True)
-    totals = np.bincount(where, np.diff(starts, append=flat.size))
-    return {int(value): int(total) for value, total in zip(found, totals, strict=True)}
-
-
-def _read(path: str, borders: bool) -> _File:
-    raster = lossless(path, indices=True)
-    pixels = colour_or_grey(raster.pixels)
-    coloured = not is_grey(pixels)
-    if coloured and (pixels.shape[2] != 3 or pixels.dtype != np.uint8):
-        raise InputError(
-            f"{path} is no label picture: it has {pixels.shape[2]} {pixels.dtype} bands."
-        )
-    values = code_of(pixels.astype(np.int32).transpose(2, 0, 1)) if coloured else pixels[..., 0]
-    known = values if values.dtype.kind != "f" else values[~np.isnan(values)]
-    if values.dtype.kind == "f" and (known != known.round()).any():
-        raise InputError(f"{path} holds fractions. Save each pixel's class as a whole number.")
-    counts = _counts(known) if known.size else {}
-    counts = {value: n for value, n in counts.items() if value == 0 or value != raster.nodata}
-    palette = (
-        {}
-        if raster.palette is None
-        else {k: code_of(raster.palette[k].tolist()) for k in counts if k < len(raster.palette)}
-    )
-    left, right = (values[:, 1:], values[:, :-1]) if borders else (values[:0], values[:0])
-    differ = left != right
-    edges = int(differ.sum()), int((differ & ((left == 0) | (right == 0))).sum())
-    return _File(counts, coloured, palette, edges, values.shape, raster.nodata == 0)
-
-
-@dataclass
-class Census:
-    """The pixels of each value, for the samples that were read. A colour is its code."""
-
-    samples: dict[str, dict[int, int]] = field(default_factory=dict)
-    coloured: bool = False
-    # Each number's colour, if the files have one palette.
-    palette: dict[int, int] = field(default_factory=dict)
-    shapes: Counter[tuple[int, ...]] = field(default_factory=Counter)
-    # The share of the borders between labels that run along 0.
-    seams: float = 0.0
-    # Whether a file's nodata tag is 0, which programs also write for a background.
-    tags_zero: bool = False
-
-    def totals(self) -> Counter[int]:
-        totals: Counter[int] = Counter()
-        for counts in self.samples.values():
-            totals.update(counts)
-        return totals
-
-
-def take_census(paths: Mapping[str, str], stems: Sequence[str]) -> Census:
-    """Read the label files in a fixed random order: all of them, up to the limits."""
-    order = Random(0).sample(stems, min(len(stems), _MOST_FILES))
-    census, others, pixels, borders = Census(), dict[str, _File](), 0, np.zeros(2)
-    jobs = in_threads(lambda n: _read(paths[order[n]], n < _BORDER_FILES), range(len(order)))
-    for stem, job in zip(tqdm(order, "Labels", unit="file", disable=None), jobs, strict=False):
-        file = job.result()
-        if len(file.counts) > 4 * MAX_CLASSES:
-            raise InputError(
-                f"{paths[stem]} has {len(file.counts)} values, so it is no label picture. "
-                "Check --labels."
-            )
-        census.samples[stem], census.shapes[file.shape] = file.counts, census.shapes[file.shape] + 1
-        # A program that saves the smallest palette gives each file its own numbers.
-        renumbered = any(census.palette.setdefault(k, c) != c for k, c in file.palette.items())
-        census.coloured |= file.coloured or renumbered
-        census.tags_zero |= file.tags_zero and 0 in file.counts
-        others |= {stem: file} if file.coloured or file.palette else {}
-        borders, pixels = borders + file.borders, pixels + file.shape[0] * file.shape[1]
-        if pixels > _MOST_PIXELS:
-            break
-    for stem, counts in census.samples.items() if census.coloured else ():
-        if not (own := others.get(stem)) or not own.coloured:
-            colours = Counter[int]()
-            for value, count in counts.items():
-                colours[own.palette.get(value, 0) if own else value * _GREY] += count
-            census.samples[stem] = dict(colours)
-    census.seams = borders[1] / max(borders[0], 1)
-    return census
+# From so many masks on, it is no chance if each holds the numbers from 0 up without a gap.
+_MANY_MASKS = 10
 
 
 class Classes(NamedTuple):
@@ -144,6 +42,18 @@ class Classes(NamedTuple):
         ]
         distinct = len(set(codes) - {None}) == len(codes)
         return [tuple(code.to_bytes(3, "big")) for code in codes] if distinct else None  # type: ignore[union-attr]
+
+    def table(self, census: Census) -> list[str]:
+        """A line for each class, and one for what is ignored: its values, and its share."""
+        totals = census.totals()
+        rows = {**self.values, **({"(no label)": self.ignore} if self.ignore else {})}
+        shown = {name: [v for v in own if totals[v]] or own for name, own in rows.items()}
+        cells = [
+            (_listed(own, self.coloured), name, sum(totals[v] for v in own) / totals.total())
+            for name, own in shown.items()
+        ]
+        first, second = (max(len(str(row[column])) for row in cells) for column in (0, 1))
+        return [f"  {a:>{first}}  {b:<{second}}  {share:7.2%}" for a, b, share in cells]
 
     def counts(self, census: Census) -> dict[str, np.ndarray]:
         """Each sample's pixels by class."""
@@ -184,6 +94,11 @@ def _usually_ignored(census: Census, totals: Counter[int], reasons: list[str]) -
         raise InputError(
             "The label files tag 0 as no data. If it means no label, pass --ignore 0. If it is a "
             "background class, pass --ignore none."
+        )
+    if census.mixed:
+        raise InputError(
+            f"{census.mixed}, and no mask has both. If they are one class, pass --classes "
+            "background=0 foreground=1,255. If 255 means no label, pass --ignore 255."
         )
     ordinary = [value for value in totals if 0 <= value != IGNORE]
     ignored = [value for value in sorted(totals) if value not in ordinary and len(ordinary) > 1]
@@ -233,6 +148,37 @@ def _check_not_blended(found: Sequence[int], totals: Counter[int], coloured: boo
         )
 
 
+def _check_not_counted(census: Census, found: Sequence[int]) -> None:
+    """Masks of instances, or that each number their own classes, count 1, 2, 3 in every frame."""
+    held = [sorted(counts.keys() & set(found)) for counts in census.samples.values()]
+    counting = all(own == list(found[: len(own)]) for own in held)
+    if counting and len(held) >= _MANY_MASKS and len(set(map(len, held))) > 2 and len(found) > 3:
+        raise InputError(
+            f"Every mask counts from {found[0]} without a gap, up to at most {found[-1]}, as if it "
+            "numbered its own objects. If those are of one class, pass --classes background="
+            f"{found[0]} thing={found[1]}..{found[-1]}. If a number is the same class in every "
+            "mask, name them with --classes."
+        )
+
+
+def _by_legend(
+    legend: Legend, found: Sequence[int], names: Sequence[str] | None
+) -> dict[str, list[int]]:
+    """In the order of any given ``names``. Other names than the legend's replace those."""
+    values: dict[str, list[int]] = {}
+    for value in found:
+        values.setdefault(legend.names[value], []).append(value)
+    known = {name: value for value, name in legend.names.items()}
+    if names and set(values) <= set(names) <= set(known):
+        return {name: values.get(name, [known[name]]) for name in names}
+    if names and set(names) & set(known) - {"background"}:
+        raise InputError(
+            f"{legend.path} names the labels {', '.join(values)}, and --classes differs. Use "
+            "those names, or give each of yours its values: NAME=VALUES."
+        )
+    return {} if names else values
+
+
 def _named(arguments: Sequence[str], coloured: bool) -> dict[str, list[int]]:
     values: dict[str, list[int]] = {}
     for name, _, text in (argument.rpartition("=") for argument in arguments):
@@ -242,8 +188,16 @@ def _named(arguments: Sequence[str], coloured: bool) -> dict[str, list[int]]:
     return values
 
 
-def decide_classes(census: Census, names: Sequence[str] | None, ignore: str | None) -> Classes:
-    """``names`` and ``ignore`` are the options ``--classes`` and ``--ignore``."""
+def decide_classes(
+    census: Census,
+    names: Sequence[str] | None,
+    ignore: str | None,
+    legend_for: Callable[[Collection[int]], Legend | None],
+) -> Classes:
+    """``names`` and ``ignore`` are the options ``--classes`` and ``--ignore``.
+
+    ``legend_for`` finds the names that the dataset itself gives to some values.
+    """
     totals, coloured, reasons = census.totals(), census.coloured, list[str]()
     values = _named(names, coloured) if names and any("=" in name for name in names) else {}
     claimed = [value for own in values.values() for value in own]
@@ -270,6 +224,15 @@ def decide_classes(census: Census, names: Sequence[str] | None, ignore: str | No
         raise InputError("--classes and --ignore name a value twice. Give each to one class.")
     if not values:
         _check_not_blended(found, totals, coloured)
+    if (
+        not values
+        and (legend := legend_for(found))
+        and (values := _by_legend(legend, found, names))
+    ):
+        reasons.append(f"The classes' names are from {legend.path}.")
+    if not values:
+        if not names and not coloured:
+            _check_not_counted(census, found)
         names = names or _default_names(found, totals, coloured)
         if not len(names) == len(set(names)) == len(found):
             raise InputError(

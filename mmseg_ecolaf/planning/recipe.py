@@ -25,8 +25,6 @@ class _Budget(NamedTuple):
 # A CPU's is about ten minutes of two cores. On a GPU the data's own needs come first.
 _BUDGETS = {False: _Budget(9e5, (256, 1200), 1e9), True: _Budget(math.inf, (256, 1400), 1e11)}
 _FEWEST_SAMPLES, _EPOCHS = 1800, {False: 12, True: 40}
-# Half of what the feature cache holds by default, since each view has a damaged copy.
-_CACHED_PATCHES = 3e6
 
 
 class Recipe(NamedTuple):
@@ -72,8 +70,7 @@ def decide_recipe(
     affordable = max(_FEWEST_SAMPLES, budget.pixels / (area * sensors))
     samples = min(max(_EPOCHS[on_gpu] * frames, _FEWEST_SAMPLES), affordable, 60 * total)
     epochs = epochs or max(1, round(samples / frames))
-    fits = total * sensors * area * (factor / _PATCH) ** 2 <= _CACHED_PATCHES
-    cached = epochs > 1 and (fits or not on_gpu)
+    cached = epochs > 1 and not on_gpu
     batch = batch or (4 if total <= _VIEWS * 1.5 or area > 150_000 else 8)
     return Recipe(
         size, slides, factor, views if cached else None, batch, epochs, frames <= _SMALL_DATASET

@@ -1,15 +1,14 @@
 """A sensor's settings, from its files and its name."""
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
 from ..io.decode import Raster, decode
-from ..io.sensors import colour_or_grey, is_grey
+from ..io.sensors import colour_or_grey, is_grey, marked_holes
 from ..parallel import in_threads
 from ..sensors.modality import Source
 from .files import Files
@@ -18,6 +17,7 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _SAMPLED_SIDE = 96
 # What rasters mark their holes with, where no tag says so.
 _SENTINELS = (-9999, -32768, -32767, -99999)
+_TOP, _FEW_LEVELS = 65535, 16
 _KINDS = {"color": "rgb|colou?r|visible", "depth": "depth", "event": "event"}
 
 
@@ -26,7 +26,8 @@ def points_somewhere(name: str) -> bool:
     return re.search("normal|flow|aolp|angle|aspect", name.lower()) is not None
 
 
-def _sampled(path: str, source: Source, name: str) -> Raster:
+def _sampled(path: str, source: Source, name: str) -> tuple[Raster, tuple[int, int]]:
+    """A few thousand of a file's pixels, and its height and width."""
     raster = decode(path)
     rows, columns = (max(1, length // _SAMPLED_SIDE) for length in raster.pixels.shape[:2])
     pixels, stored = raster.pixels, raster.pixels.shape[2]
@@ -38,10 +39,10 @@ def _sampled(path: str, source: Source, name: str) -> Raster:
     sampled = pixels[::rows, ::columns].copy()
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():  # the grid may miss them
         sampled[0, 0] = np.nan
-    if raster.nodata is not None:  # the file's own holes need no setting
-        tagged = np.isclose(sampled, raster.nodata, 1e-6, 0, equal_nan=True)
+    if (marked := marked_holes(pixels, raster)) is not None:  # those need no setting
+        tagged = marked[::rows, ::columns]
         sampled = np.where(tagged, sampled[~tagged][:1].sum(), sampled).astype(sampled.dtype)
-    return raster._replace(pixels=sampled)
+    return raster._replace(pixels=sampled, masked=None), (pixels.shape[0], pixels.shape[1])
 
 
 def _channels(rasters: Sequence[Raster], source: Source, name: str) -> tuple[int, Any]:
@@ -68,28 +69,67 @@ def _channels(rasters: Sequence[Raster], source: Source, name: str) -> tuple[int
     return max(widths), None
 
 
-def _units(values: np.ndarray, kind: str) -> dict[str, Any]:
+def _stands_apart(mark: float, others: np.ndarray) -> bool:
+    """Whether a value lies further from all other readings than those lie from each other."""
+    return (
+        bool(np.abs(others - mark).min() > np.ptp(others)) and len(np.unique(others)) > _FEW_LEVELS
+    )
+
+
+def _hole_marks(measured: np.ndarray, kind: str) -> list[float]:
+    """The highest and the lowest value, if they mark holes and are no readings."""
+    marks = []
+    for end in (np.max, np.min) if measured.size else ():
+        mark = float(end(measured))
+        others = measured[(measured != mark) & (measured != 0)]
+        usual = mark in _SENTINELS or abs(mark) > 1e30 or (kind == "depth" and mark in (0, _TOP))
+        repeated = (measured == mark).sum() > 1
+        if others.size and (usual or (repeated and _stands_apart(mark, others))):
+            marks.append(mark)
+            measured = measured[measured != mark]
+    return marks + [0] * (kind == "depth" and bool((measured == 0).any()))
+
+
+def _units(values: np.ndarray, kind: str, name: str) -> dict[str, Any]:
     """``nodata``, and a ``scale`` at about the highest reading, for anything but 8-bit pictures."""
     measured = values[np.isfinite(values)]
-    lowest, settings = float(measured.min(initial=0)), dict[str, Any]()
-    if lowest in _SENTINELS or lowest < -1e30:
-        settings["nodata"] = lowest
-    elif kind == "depth" and (measured == 0).any():
-        settings["nodata"] = 0
-    elif len(measured) < len(values):
-        settings["nodata"] = "nan"
-    readings = np.abs(measured[measured != float(settings.get("nodata", math.nan))])
+    marks = _hole_marks(measured, kind)
+    readings = np.abs(measured[~np.isin(measured, marks)])
     highest = float(np.quantile(readings[readings > 0], 0.999)) if readings.any() else 1.0
-    return {"scale": float(f"{highest:.2g}"), **settings}
+    scale = float(f"{highest:.2g}")
+    # Beside any other `nodata`, the highest 16-bit value is a hole too, if the scale is far below.
+    if _TOP in marks and len(marks) > 1:
+        marks, scale = [mark for mark in marks if mark != _TOP], min(scale, 32_000)
+    if len(marks) > 1 and 0 not in marks:
+        raise InputError(
+            f"'{name}' holds both {marks[0]:g} and {marks[1]:g}, far from its readings. If they "
+            "mark holes, replace one by the other."
+        )
+    nodata: Sequence[Any] = tuple(marks[:1]) or ["nan"] * (len(measured) < len(values))
+    return {"scale": scale, **({"nodata": nodata[0]} if nodata else {})}
 
 
-def describe_sensor(files: Files, name: str, stems: Sequence[str]) -> dict[str, Any]:
-    """All of its settings but ``mean`` and ``std``, from the files of some ``stems``."""
-    sources, values, types, channels = [], [], set[str](), 0
+def _is_coarser(shape: tuple[int, int], labelled: Collection[tuple[int, ...]]) -> bool:
+    """Whether a frame has the proportions of some labels, at two thirds of their size or less."""
+    return shape not in labelled and any(
+        height >= 1.5 * shape[0] and abs(shape[0] * width / height - shape[1]) <= 1
+        for height, width in labelled
+    )
+
+
+def describe_sensor(
+    files: Files, name: str, stems: Sequence[str], labelled: Collection[tuple[int, ...]]
+) -> dict[str, Any]:
+    """All of its settings but ``mean`` and ``std``, from the files of some ``stems``.
+
+    ``labelled`` has the heights and widths of the labels.
+    """
+    sources, values, types, channels, coarser = [], [], set[str](), 0, False
     for index, source in enumerate(files.sensors[name]):
         paths = (files.of(name, stem)[index] for stem in stems)
         jobs = in_threads(lambda path, source=source: _sampled(path, source, name), paths)  # type: ignore[misc]
-        rasters = [job.result() for job in jobs]
+        rasters, shapes = zip(*(job.result() for job in jobs), strict=True)
+        coarser |= any(_is_coarser(shape, labelled) for shape in shapes)
         width, bands = _channels(rasters, source, name)
         several = len(files.sensors[name]) > 1 and width > 1
         bands = bands or (list(range(width)) if several else None)
@@ -104,6 +144,7 @@ def describe_sensor(files: Files, name: str, stems: Sequence[str]) -> dict[str, 
         **(sources[0] if len(sources) == 1 else {"files": sources}),
     }
     settings |= {} if kind == "plain" else {"kind": kind}
+    settings |= {"enlarge": True} if coarser else {}
     if "uint8" not in types:
-        return settings | _units(np.concatenate(values).astype(np.float64), kind)
+        return settings | _units(np.concatenate(values).astype(np.float64), kind, name)
     return settings | (IMAGENET if kind == "color" else {})

@@ -1,175 +1,159 @@
 """Which samples train, which calibrate, and which are kept for the test."""
 
 import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from ..datasets.folds import by_subfolder
+from ..datasets.copies import Copies
+from ..datasets.splitter import (
+    FEWEST_GROUPS,
+    Groups,
+    Pairs,
+    by_beginning,
+    by_subfolder,
+    in_runs,
+    joined,
+    set_aside,
+)
 from ..errors import InputError
-from ..io.index import read_list
-from ..io.patterns import ending_of
-from .files import Files
+from .given_splits import Stems
 
-_ROLES = {
-    "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
-    "test": "test", "testing": "test",
-}  # fmt: skip
-# One fold in so many is set aside. The calibrator needs only a few dozen frames.
-_TEST_FOLDS, _VAL_FOLDS, _MOST_VAL, _FEWEST_GROUPS = 6, 10, 48, 3
+ROLES = ("train", "val", "test")
+# The shares that are set aside. The calibrator needs only a few dozen frames.
+_TEST_SHARE, _VAL_SHARE, _MOST_VAL = 1 / 6, 1 / 10, 48
 _SHORTEST_RUN, _LONGEST_RUN = 5, 50
-Stems = dict[str, list[str]]
-Counts = Mapping[str, np.ndarray]
 
 
 class Splits(NamedTuple):
-    """The ``stems`` of train, val and test, and a sentence on how they came about."""
+    """The ``stems`` of train, val and test, and sentences on how they came about."""
 
     stems: Stems
-    how: str
+    how: list[str]
 
 
-def _find_lists(root: Path, folder: Path | None) -> dict[str, Path]:
-    if folder is not None:
-        paths = [*(folder if folder.is_dir() else root / folder).glob("*.txt")]
-    else:
-        inner = [own for own in root.iterdir() if re.search("(?i)split|list|set", own.name)]
-        paths = [path for own in (root, *inner) for path in own.glob("*.txt")]
-        paths += [path for own in inner for path in own.glob("*/*.txt")]
-    places: dict[Path, dict[str, Path]] = {}
-    for path in sorted(paths):
-        if role := _ROLES.get(path.stem.lower()):
-            places.setdefault(path.parent, {})[role] = path
-    found = [lists for lists in places.values() if "train" in lists]
-    if len(found) > 1 or (folder is not None and not found):
-        named = " and ".join(str(lists["train"]) for lists in found) or f"no train.txt in {folder}"
-        raise InputError(f"There is {named}. Name the folder of the lists to use with --lists.")
-    return found[0] if found else {}
-
-
-def _from_lists(lists: Mapping[str, Path], files: Files, skip_incomplete: bool) -> Stems:
-    known, stems = set(files.stems), Stems()
-    for role, path in lists.items():
-        listed = read_list(path, known, [ending_of(pattern) for pattern in files.paths])
-        stems[role] = [stem for stem in listed if stem in known]
-        if not stems[role] or (len(stems[role]) < len(listed) and not skip_incomplete):
-            lacking = next((stem for stem in listed if stem not in known), "nothing")
-            raise InputError(
-                f"{path} names '{lacking}', but the samples are the likes of '{files.stems[0]}'. "
-                "To leave out what has no files, pass --skip-incomplete. To ignore the lists, pass "
-                "--split-by."
-            )
-    return stems
-
-
-def _from_folders(stems: Sequence[str]) -> Stems:
-    found: Stems = {}
-    for stem in stems:
-        folders = (_ROLES.get(folder.lower()) for folder in stem.split("/")[:-1])
-        found.setdefault(next(filter(None, folders), "train"), []).append(stem)
-    return found if "train" in found else {"train": list(stems)}
-
-
-def _only_two(groups: Stems) -> InputError:
-    return InputError(
-        f"The samples form only two groups ({' and '.join(groups)}), which cannot fill three "
-        "splits. If each may be cut into runs of frames, pass --split-by runs. If folders inside "
-        "them are independent, name their level, as in --split-by 2. Or write the lists yourself."
-    )
-
-
-def _by_name(stems: Sequence[str]) -> Stems:
-    """Names such as patient07_slice12, by their shortest beginning that makes enough groups."""
-    words, two = [re.findall(r".+?(?:[_\-. ]|$)", stem) for stem in stems], None
-    for count in range(1, max(map(len, words))):
-        groups: Stems = {}
-        for stem, own in zip(stems, words, strict=True):
-            groups.setdefault("".join(own[: min(count, len(own) - 1)]), []).append(stem)
-        if _FEWEST_GROUPS <= len(groups) <= 0.8 * len(stems):
-            return groups
-        two = groups if len(groups) == 2 else two
-    if two:
-        raise _only_two(two)
-    return {}
-
-
-def _by_folder(stems: Sequence[str]) -> Stems:
+def _by_folder(stems: Sequence[str]) -> Groups:
     groups = by_subfolder(stems)
     if len(groups) != 2:
         return groups
     # Two folders, such as healthy and ill, may each hold their own patients. If the folders inside
     # them bear the same names, those are visits or views of what the outer ones are.
     inner = by_subfolder(stems, next(iter(groups)).count("/") + 2)
-    if len({name.rpartition("/")[2] for name in inner}) == len(inner) >= _FEWEST_GROUPS:
-        return inner
-    raise _only_two(groups)
+    distinct = len({name.rpartition("/")[2] for name in inner}) == len(inner)
+    return inner if distinct and len(inner) >= FEWEST_GROUPS else groups
 
 
-def _groups(stems: Sequence[str], how: str | None) -> tuple[list[list[str]], str]:
+def _named_after(stems: Sequence[str]) -> list[tuple[str, str]]:
+    """Pairs such as 0007 and 0007_crop, which may no longer look alike."""
+    known = set(stems)
+    beginnings = (
+        (stem, stem[: end.start()]) for stem in stems for end in re.finditer("[_. -]", stem)
+    )
+    return [pair for pair in beginnings if pair[1] in known]
+
+
+def _groups(stems: Sequence[str], how: str | None, copies: Pairs) -> tuple[Groups, str]:
     """The samples that must stay together, and a word for them."""
-    if how is not None and how != "runs":
-        if not how.isdigit() or len(groups := by_subfolder(stems, int(how))) < _FEWEST_GROUPS:
+    if how not in (None, "runs"):
+        if (
+            not str(how).isdigit()
+            or len(groups := by_subfolder(stems, int(str(how)))) < FEWEST_GROUPS
+        ):
             raise InputError(
                 f"--split-by takes 'runs', or a level with three subfolders or more; not '{how}'."
             )
-        return list(groups.values()), "whole subfolders"
-    if how is None and len(groups := _by_folder(stems)) > 1:
-        return list(groups.values()), "whole subfolders"
-    if how is None and (groups := _by_name(stems)):
-        return list(groups.values()), f"whole groups of names, such as {next(iter(groups))!r}"
+        return joined(groups, copies), "whole subfolders"
+    for find, word in (
+        () if how else ((_by_folder, "subfolders"), (by_beginning, "groups of names"))
+    ):
+        if len(groups := joined(find(stems) or {"": list(stems)}, copies)) >= FEWEST_GROUPS:
+            return groups, f"whole {word}, such as {next(iter(groups))!r}"
+        if len(groups) == 2:
+            raise InputError(
+                f"The samples form only two groups ({' and '.join(groups)}), which cannot fill "
+                "three splits. If each may be cut into runs of frames, pass --split-by runs. If "
+                "folders inside them are independent, name their level, as in --split-by 2. Or "
+                "write the lists yourself."
+            )
     # Neighbours show one scene, so runs are as long as leaves four for each fold.
-    shortest = min(_SHORTEST_RUN, len(stems) // _TEST_FOLDS) or 1
-    run = min(max(len(stems) // (4 * _VAL_FOLDS), shortest), _LONGEST_RUN)
-    runs = [list(stems[start : start + run]) for start in range(0, len(stems), run)]
-    return runs, "runs of frames"
+    shortest = min(_SHORTEST_RUN, int(len(stems) * _TEST_SHARE)) or 1
+    length = min(max(int(len(stems) * _VAL_SHARE / 4), shortest), _LONGEST_RUN)
+    return in_runs(stems, length, copies), "runs of frames"
 
 
-def _set_aside(groups: list[list[str]], folds: int, counts: Counts) -> list[str]:
-    """Take the fold whose share of every class is nearest to even out of ``groups``."""
-    if len(groups) < 2:
-        raise InputError("There are too few samples to set any aside. Label at least three.")
-    folds = min(folds, len(groups))
-    held = np.zeros((folds, len(next(iter(counts.values())))))
-    for number, own in enumerate(groups):
-        held[number % folds] += sum(counts.get(stem, 0) for stem in own)
-    shares = held / held.sum(0).clip(1)
-    fold = int(np.square(shares - 1 / folds).sum(1).argmin())
-    taken = [stem for own in groups[fold::folds] for stem in own]
-    del groups[fold::folds]
-    return taken
+def _check_apart(stems: Stems, trained: Collection[str]) -> None:
+    for first, second in combinations(stems, 2):
+        if shared := sorted(set(stems[first]) & set(stems[second])):
+            raise InputError(
+                f"The lists put '{shared[0]}' in both {first} and {second}, which inflates "
+                "scores. Correct them, or split anew with --split-by."
+            )
+    for role, stem in ((r, s) for r in ROLES[1:] for s in stems.get(r, ()) if s in trained):
+        raise InputError(
+            f"'{stem}' is in the {role} split, but the checkpoint has trained on it. Move it to "
+            "train, or split anew with --split-by."
+        )
 
 
-def _check_apart(stems: Stems, origin: str) -> None:
-    seen: dict[str, str] = {}
-    for role, own in stems.items():
-        for stem in own:
-            if seen.setdefault(stem, role) != role:
-                raise InputError(
-                    f"{origin} put '{stem}' in both {seen[stem]} and {role}, which inflates "
-                    "scores. Correct them, or split anew with --split-by."
-                )
+def _without_copies(stems: Stems, copies: Copies) -> list[str]:
+    """Take out of ``stems`` each copy of a frame in a later split, so the test stays as it is."""
+    said = []
+    for role, later in (("val", ["test"]), ("train", ["val", "test"])):
+        found = dict(copies.pairs(stems[role], (stem for own in later for stem in stems[own])))
+        if not found:
+            continue
+        what = "{} frames of {} are copies or near copies of held-out ones, as '{}' is of '{}'"
+        what = what.format(len(found), role, *next(iter(found.items())))
+        if 2 * len(found) > len(stems[role]):
+            raise InputError(
+                f"{what}. Remove the copies, or split anew with --split-by. If the frames only "
+                "look alike, pass --keep-copies."
+            )
+        stems[role] = [stem for stem in stems[role] if stem not in found]
+        said.append(f"{what}, and are left out.")
+    return said
 
 
 def decide_splits(
-    root: Path, files: Files, counts: Counts, folder: Path | None, how: str | None, skip: bool
+    given: Stems,
+    counts: Mapping[str, np.ndarray],
+    copies: Copies,
+    how: str | None = None,
+    trained: Collection[str] = (),
 ) -> Splits:
-    """The last three are ``--lists``, ``--split-by`` and ``--skip-incomplete``."""
-    lists = {} if how and not folder else _find_lists(root, folder)
-    origin = "The lists" if lists else "The folders"
-    stems = _from_lists(lists, files, skip) if lists else _from_folders(files.stems)
-    said = [f"{origin} give {' and '.join(stems)}."] if lists or len(stems) > 1 else []
+    """Complete the ``given`` splits, and check the outcome by the frames' content.
+
+    Args:
+        counts: Samples' pixels by class.
+        how: ``--split-by``.
+        trained: The stems that the starting checkpoint has trained on.
+    """
+    stems, said = dict(given), []
     if "val" in stems and set(stems.get("test", stems["val"])) == set(stems["val"]):
         stems["test"] = stems.pop("val")
-        said.append("Their val is kept for the test.")
-    _check_apart(stems, origin)
+        said.append("The given val is kept for the test.")
+    _check_apart(stems, trained)
     if missing := [role for role in ("test", "val") if role not in stems]:
-        groups, word = _groups(stems["train"], how)
+        pool = stems["train"]
+        pairs = [*copies.pairs(pool, pool), *_named_after(pool)]
+        spared = {
+            *trained,
+            *(stem for pair in pairs if any(s in trained for s in pair) for stem in pair),
+        }
+        groups, word = _groups(pool, how, pairs)
         for role in missing:
-            size = sum(map(len, groups))
-            folds = _TEST_FOLDS if role == "test" else max(_VAL_FOLDS, round(size / _MOST_VAL))
-            stems[role] = _set_aside(groups, folds, counts)
-        stems["train"] = [stem for own in groups for stem in own]
+            size = sum(map(len, groups.values()))
+            share = _TEST_SHARE if role == "test" else min(_VAL_SHARE, _MOST_VAL / size)
+            stems[role] = set_aside(groups, share, counts, spared)
+            if not stems[role]:
+                new = " that the checkpoint has not trained on" * bool(trained)
+                raise InputError(
+                    f"There are too few different samples{new} to set any aside for {role}. Label "
+                    "more. If the frames only look alike, pass --keep-copies."
+                )
+        stems["train"] = [stem for own in groups.values() for stem in own]
         said.append(f"Set aside for {' and '.join(missing)}: {word}.")
-    return Splits({role: stems[role] for role in ("train", "val", "test")}, " ".join(said))
+    said += _without_copies(stems, copies)
+    return Splits({role: stems[role] for role in ROLES}, said)

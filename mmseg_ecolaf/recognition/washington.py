@@ -10,10 +10,11 @@ from mmpretrain.registry import DATASETS
 
 from ..compat.private import editable_metainfo
 from ..datasets.base import SensorDataset
-from ..datasets.folds import keep_folds
+from ..datasets.splitter import keep_folds
 from ..errors import InputError
 from ..io.hha import location_file
-from ..io.index import index_folder, read_lines
+from ..io.index import index_folder
+from ..io.lists import read_lines
 from ..sensors.modality import Modalities
 
 UNSEEN = -1  # the label of a class that was never trained on

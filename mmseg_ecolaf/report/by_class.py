@@ -7,7 +7,7 @@ import numpy as np
 
 from ..evaluation.overlap import Score, background_of, by_class, mean_over_classes
 from .record import Report, absent_rule, failure_entry, plain
-from .tables import Row, Table
+from .tables import Row, Table, fullest
 
 SCORES: tuple[Score, ...] = ("IoU", "Dice")
 
@@ -50,3 +50,29 @@ def class_table(name: str, report: Report, label: str, score: Score) -> Table:
     ]
     title = f"{score} (%) by class: {name}, {label}"
     return Table(title, "surviving sensors", [*report["classes"], *means], rows, digits=1)
+
+
+def class_scores(name: str, report: Report) -> list[Table]:
+    """A row for each class, with all sensors."""
+    if report["metric"] != "mIoU" or not fullest(report):
+        return []
+    confusion, scores = np.array(fullest(report)["confusion"]), ("IoU", "Precision", "Recall")
+    columns = [by_class(confusion, score) for score in scores]  # type: ignore[arg-type]
+    columns.append(100 * confusion.sum(1) / max(confusion.sum(), 1))
+    rows = list(zip(report["classes"], plain(np.transpose(columns).tolist()), strict=True))
+    title = f"Each class with all sensors (%): {name}"
+    return [Table(title, "class", [*scores, "Share of the labels"], rows, digits=1)]
+
+
+def confusion_table(name: str, report: Report) -> list[Table]:
+    if not fullest(report):
+        return []
+    confusion = np.array(fullest(report)["confusion"])
+    rows: list[Row] = [
+        (label, (100 * row / row.sum()).tolist())
+        for label, row in zip(report["classes"], confusion, strict=True)
+        if row.any()
+    ]
+    title = f"Confusion matrix with all sensors (%): {name}"
+    note = "Each row is a true class, and shows what it was taken for."
+    return [Table(title, "true class", report["classes"], rows, digits=1, note=note, shaded=True)]

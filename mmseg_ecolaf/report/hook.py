@@ -12,7 +12,8 @@ from mmseg.registry import HOOKS
 
 from ..compat.runner import is_training
 from ..compat.terminal import tell
-from ..datasets.base import members
+from ..datasets.base import entries, members
+from ..datasets.fingerprints import split_digest
 from ..evaluation.plan import curve_failures
 from ..evaluation.sweep import DEFAULT_FAILURES, Sweep
 from ..failures import Failure
@@ -41,6 +42,7 @@ def _report(sweep: Sweep, checkpoint: str) -> record.Report:
         "split": "+".join(dict.fromkeys(getattr(m, "split", "") for m in members(dataset))),
         "samples": len(dataset),
         "sample_digest": sha256(stems.encode()).hexdigest()[:16],
+        "content_digest": split_digest(entries(dataset)),
         "resolution": list(min(scorer.shapes)) if len(scorer.shapes) == 1 else "varies",
         "classes": list(dataset.metainfo["classes"]),
         "sensors": model.modalities.names,

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .by_class import SCORES, background, class_table, mean_of, without_background
+from .by_class import (
+    SCORES,
+    background,
+    class_scores,
+    class_table,
+    confusion_table,
+    mean_of,
+    without_background,
+)
 from .marks import losses
 from .record import Report
 from .severity import severity_table
@@ -155,6 +163,7 @@ def single(report: Report) -> list[Table]:
     return [
         subset_table(f"{metric} (%) on {setting(report)}", failures, metric),
         *_foregrounds({label: (report, label) for label in failures}, ""),
+        *class_scores("this run", report),
         *overview({"this run": report}),
         *severity_table("this run", report),
     ]
@@ -171,6 +180,7 @@ def comparison(runs: Runs, published: Mapping[str, Any] | None = None) -> list[T
         tables += _foregrounds({n: (run, label) for n, run in runs.items()}, f", failure: {label}")
     tables += overview(runs)
     for name, run in runs.items():
+        tables += class_scores(name, run) + confusion_table(name, run)
         tables += severity_table(name, run) + checks(name, run)
         if metric == "mIoU":
             tables += _conditions(name, run)

@@ -38,6 +38,8 @@ class Table(NamedTuple):
     leads: bool = False
     # Below this, `digits` counts significant digits, so that a threshold is not rounded to 0.
     small: float = 0
+    # Whether the page shades each cell by its value, from 0 to 100.
+    shaded: bool = False
 
     def cells(self) -> list[list[str]]:
         """The header and every row, as text."""
@@ -72,6 +74,11 @@ def check_comparable(runs: Runs) -> None:
                     f"'{first_name}' and '{name}' are not comparable: they were scored with "
                     f"different {what} ({first[key]} and {report[key]}). Report them separately."
                 )
+        if len({run.get("content_digest") for run in (first, report)} - {None}) > 1:
+            raise InputError(
+                f"'{first_name}' and '{name}' are not comparable: their test frames or labels "
+                "differ. Test both again on the same files."
+            )
 
 
 def dig(value: Any, *keys: str) -> Any:

@@ -5,6 +5,8 @@ import io
 import re
 from collections.abc import Sequence
 
+from ..evaluation.overlap import few_frames
+from ..files import inert
 from .layout import single
 from .record import Report
 from .tables import Table
@@ -49,12 +51,8 @@ def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
 
 def log_tables(report: Report) -> str:
     """One run's tables, with a column for each failure."""
-    return "\n\n".join(f"{table.title}\n{markdown_table(table)}" for table in single(report))
-
-
-def _inert(text: str) -> str:
-    """Keep a spreadsheet from reading a name as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    tables = (f"{table.title}\n{markdown_table(table)}" for table in single(report))
+    return "\n\n".join([*tables, *few_frames(report["samples"])])
 
 
 def to_csv(tables: Sequence[Table], notes: Sequence[str]) -> str:
@@ -66,9 +64,9 @@ def to_csv(tables: Sequence[Table], notes: Sequence[str]) -> str:
         for name, values in (*table.rows, *table.summary):
             for column, value in zip(table.columns, values, strict=True):
                 if value is not None:
-                    writer.writerow([*map(_inert, (table.title, name, column)), value])
+                    writer.writerow([*map(inert, (table.title, name, column)), value])
         for (name, column), mark in table.marks.items():
-            writer.writerow([*map(_inert, (f"{table.title}, marks", name, column)), mark])
+            writer.writerow([*map(inert, (f"{table.title}, marks", name, column)), mark])
     return "\ufeff" + buffer.getvalue()
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from ..evaluation.overlap import few_frames
 from ..files import atomic_path
 from . import marks, published, record, severity
 from .curves import curves_of
@@ -40,7 +41,7 @@ def write_report(
     reports = dict(zip(_names(runs), map(record.read, runs), strict=True))
     check_comparable(reports)
     first = next(iter(reports.values()))
-    notes = [*remarks, f"{setting(first)}."]
+    notes = [*remarks, f"{setting(first)}.", *few_frames(first["samples"])]
     modes = (f"{name}: {report['inference']}" for name, report in reports.items())
     notes += [f"Inference. {'; '.join(modes)}."]
     notes += [published.NOTE] if with_published else []

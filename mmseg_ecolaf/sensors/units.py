@@ -14,7 +14,7 @@ _SAMPLED_SIDE = 64
 _FAR_ABOVE, _ABOVE_IN_ANOTHER_TYPE, _FAR_BELOW = 10, 2, 80
 # Millimetres fill under a third of the 16-bit range that a 16-bit picture would.
 _BELOW_IN_16_BITS = 3
-_ABSURD = 100
+_ABSURD, _OTHER_CONTRAST = 100, 8
 # Neighbours in a picture differ by less than this share of its spread. In noise it is about 1.
 _SMOOTH = 0.6
 
@@ -128,7 +128,14 @@ class Units:
         too_low = frame.level < floor and frame.pictured
         signed = retyped and low >= 0 and frame.low < -max(high, 1) * 0.9 and frame.pictured
         absurd = frame.dtype == "float" and max(-frame.low, frame.high) > _ABSURD * max(-low, high)
-        if not (too_high or too_low or signed or (absurd and frame.level <= ceiling)):
+        # Raw readings, such as a thermal camera's, fill a narrow band of the range of a picture.
+        contrast = (frame.high - frame.low) / max(high - low, 1e-12)
+        as_stored = {frame.dtype, *self.types} == {"uint8", "uint16"} and sensor.scale is None
+        rescaled = retyped and as_stored and frame.pictured and not frame.widened
+        rescaled = rescaled and not 1 / _OTHER_CONTRAST < contrast < _OTHER_CONTRAST
+        rescaled = rescaled and (frame.dtype == "uint16" or contrast > 1)
+        other_units = too_high or too_low or signed or rescaled
+        if not (other_units or (absurd and frame.level <= ceiling)):
             return None
 
         def stored(dtype: str, first: float, last: float) -> str:
@@ -137,7 +144,7 @@ class Units:
 
         remedy = (
             "Convert it to those units"
-            if too_high or too_low or signed
+            if other_units
             else "If those values mark holes, give the sensor a `nodata`"
         )
         return (

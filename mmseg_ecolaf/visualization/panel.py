@@ -10,7 +10,7 @@ from ..sensors import Modalities
 from .sheet import Key, Tile, sheet
 from .tiles import (
     UNLABELLED,
-    WRONG,
+    error_colour,
     error_tile,
     greyed,
     label_tile,
@@ -94,6 +94,7 @@ def panel(
     keys: list[Key] = [("0 to 1", unit_tile(np.linspace(0, 1, 80)[None]))]
     if truth is not None:
         rows[0].append(labelled("ground truth", truth, ground))
-        rows[1].append(("errors", error_tile(ground, shown[0], shown[-1])))
-        keys.append(("wrong", WRONG))
+        colour = error_colour(metainfo["palette"])
+        rows[1].append(("errors", error_tile(ground, shown[0], shown[-1], colour)))
+        keys.append(("wrong", colour))
     return sheet(rows, [*class_keys(shown, metainfo), *keys])

@@ -1,6 +1,7 @@
 """One array as one small RGB picture."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import cv2
@@ -9,7 +10,14 @@ import numpy as np
 from ..sensors.modality import IGNORE, Modality
 
 SIDE = 256
-UNLABELLED, WRONG = (0, 0, 0), (230, 30, 40)
+UNLABELLED = (0, 0, 0)
+# For wrong pixels. The first that is far from every class's colour is taken.
+_STRIKING = [
+    (230, 30, 40),
+    (255, 0, 255),
+    *product(range(0, 256, 51), range(0, 154, 51), range(0, 256, 51)),
+]
+_FAR = 110
 _OPACITY = 0.55
 
 
@@ -85,9 +93,16 @@ def laid_over(picture: np.ndarray, colours: np.ndarray) -> np.ndarray:
     return cv2.addWeighted(picture, 1 - _OPACITY, colours, _OPACITY, 0)
 
 
-def error_tile(picture: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def error_colour(palette: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    gaps = np.linalg.norm(np.array(_STRIKING)[:, None] - [*palette, UNLABELLED], axis=2).min(1)
+    return _STRIKING[int(np.minimum(gaps, _FAR).argmax())]
+
+
+def error_tile(
+    picture: np.ndarray, labels: np.ndarray, truth: np.ndarray, colour: Sequence[int]
+) -> np.ndarray:
     tile = laid_over(picture, np.full((*labels.shape, 3), 255, np.uint8))
-    tile[(labels != truth) & (truth != IGNORE)] = WRONG
+    tile[(labels != truth) & (truth != IGNORE)] = colour
     return tile
 
 

@@ -18,6 +18,7 @@ from mmseg.registry import TRANSFORMS
 from mmseg.structures import SegDataSample
 
 from ...errors import InputError
+from ...io.geotiff import check_same_place
 from ...io.sensors import check_size, read_sensors, resize, stack
 from ...sensors.modality import IGNORE, Modalities
 from ...sensors.units import parse_units
@@ -59,7 +60,9 @@ class LoadSensors(BaseTransform):
             inputs = _unstack(modalities, results["img"])
         else:
             inputs = modalities.by_name(results["sensor_inputs"])
-        arrays = read_sensors(modalities, inputs, self.units or results.get("units", {}))
+        units, labelled = self.units or results.get("units", {}), "seg_map_path" in results
+        arrays, outside = read_sensors(modalities, inputs, units, labelled)
+        results |= {} if outside is None or labelled else {"outside": outside}
         shape = next(iter(arrays.values())).shape[:2]
         absent = [name for name in modalities.names if name not in arrays]
         results["missing_modalities"] = absent + results.get("missing_modalities", [])
@@ -91,6 +94,7 @@ def _read_label(results: Results) -> np.ndarray:
     path = results["seg_map_path"]
     label = results["read_label"](path, results.get("void_path"))
     check_size(label.shape, path, results["file_shape"], results["img_path"])
+    check_same_place([results["img_path"], path])
     results["seg_fields"] = ["gt_seg_map"]
     return label[:, results["columns"]]
 
@@ -178,7 +182,7 @@ class PackSensors(BaseTransform):
     META_KEYS = (
         "img_path", "seg_map_path", "ori_shape", "img_shape", "scale_factor", "flip",
         "flip_direction", "reduce_zero_label", "sample_id", "sample_idx", "conditions",
-        "missing_modalities", "input_files", "view",
+        "missing_modalities", "input_files", "view", "outside",
     )  # fmt: skip
 
     def labelled(self, results: Results) -> BaseDataElement:

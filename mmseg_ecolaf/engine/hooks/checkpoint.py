@@ -18,15 +18,16 @@ from mmseg.registry import HOOKS
 from ...checkpoints import description
 from ...checkpoints.migration import migrate
 from ...compat.checkpoints import read_checkpoint, use_safe_checkpoint_loading
-from ...compat.runner import GREATER_KEYS, is_resuming, is_training, loaded_from
+from ...compat.runner import GREATER_KEYS, is_resuming, is_training, loaded_from, start_from
 from ...compat.terminal import tell
 from ...datasets.base import entries, members
-from ...datasets.survey import fingerprint, measure_units
+from ...datasets.fingerprints import fingerprints
+from ...datasets.survey import measure_units
 from ...errors import InputError
 from ...files import atomic_path
 from ...models.base import unwrap
 from ...sensors.units import parse_units
-from ..work_dir import FINAL, POINTER, last_checkpoint, set_aside
+from ..work_dir import FINAL, POINTER, STARTED, last_checkpoint, set_aside
 
 use_safe_checkpoint_loading(migrate)
 
@@ -101,6 +102,20 @@ class SensorCheckpointHook(CheckpointHook):
             self._lock(Path(runner.work_dir))
             self._repair_pointer(Path(runner.work_dir))
         barrier()
+        if is_resuming(runner) and (source := loaded_from(runner)):
+            self._resume_own_run(runner, Path(source))
+
+    def _resume_own_run(self, runner: Runner, source: Path) -> None:
+        """The host would resume ``load_from``, even if that is only what this run started from."""
+        work_dir = Path(runner.work_dir)
+        if source.resolve() in {path.resolve() for path in self._own_checkpoints(work_dir)}:
+            return
+        if last_checkpoint(work_dir):
+            start_from(runner, None, resume=True)
+        elif (work_dir / STARTED).exists() or (
+            source.is_file() and "message_hub" not in read_checkpoint(source)
+        ):
+            start_from(runner, loaded_from(runner), resume=False)
 
     def _lock(self, work_dir: Path) -> None:
         self.lock = FileLock(work_dir / ".training.lock", timeout=0, is_singleton=True)
@@ -140,7 +155,9 @@ class SensorCheckpointHook(CheckpointHook):
         validated = members(runner.val_dataloader.dataset) if runner.val_loop else []
         for member in (*members(dataset), *validated):
             member.units = self.units
-        self.trained_on = {*self.loaded.get("trained_on", ()), *map(fingerprint, entries(dataset))}
+        self.trained_on = set(self.loaded.get("trained_on", ())).union(
+            *map(fingerprints, entries(dataset))
+        )
         self.labels = getattr(getattr(members(dataset)[0], "read_label", None), "record", None)
         if self.local:
             self._claim_folder(runner)
@@ -159,6 +176,8 @@ class SensorCheckpointHook(CheckpointHook):
         barrier()  # every rank has read what it starts from
         if not (is_resuming(runner) and runner.iter and from_last) and is_main_process():
             earlier = set_aside(work_dir, self._own_checkpoints(folder))
+        if source and not is_resuming(runner):
+            (work_dir / STARTED).touch()
         if earlier is not None:
             tell(runner, f"The earlier run's checkpoints and scores are now in {earlier}")
         # A resumed state names the files to delete later. They must be this folder's own.

@@ -21,7 +21,7 @@ from ...models.base import unwrap
 from ...models.segmentors.ecolaf import ECoLaF
 from ...models.utils.weights import has_pretrained
 from ...sensors.units import parse_units
-from ..leaks import check_leaks
+from ..leaks import check_leaks, check_untrained
 from .agreement import AgreementHook, check_of
 from .calibration import CalibrationHook, calibrator_of
 from .optimization import OptimizationHook
@@ -33,7 +33,13 @@ class SetupCheckHook(Hook):
     """Compares sensors, classes and settings, which the shapes of weights cannot tell apart.
 
     It also adds the hooks that training must not go without, whatever ``custom_hooks`` lists.
+
+    Args:
+        allow_trained: Test on frames that the checkpoint has trained on, too.
     """
+
+    def __init__(self, allow_trained: bool = False) -> None:
+        self.allow_trained = allow_trained
 
     def before_run(self, runner: Runner) -> None:
         self.loaded, self.stored = False, dict[str, Any]()
@@ -106,5 +112,7 @@ class SetupCheckHook(Hook):
         runner.test_loop.fp16 = runner.test_loop.fp16 and half_is_fast(get_device())
         needed = [name for name in model.modalities.names if name not in model.scenario.failed]
         check_recorded(entries(dataset), needed, "test")
+        if not self.allow_trained:
+            check_untrained(dataset, self.stored.get("trained_on", ()))
         for member in members(dataset):
             member.units = parse_units(self.stored.get("units"))

@@ -23,7 +23,7 @@ from .feature_cache import FeatureCache, raw_bytes
 
 # A factor, or a height and a width.
 InputSize = float | Sequence[int]
-_PROBE_SIDE = 64
+_PROBE_SIDE = 96
 
 
 def _as_three_channels(frames: Tensor) -> Tensor:

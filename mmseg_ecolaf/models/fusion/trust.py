@@ -9,7 +9,7 @@ from mmengine.model import BaseModule
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ..check.base import Comparison, Findings
+from ..check.base import Findings
 from ..utils.maps import upsample, with_gaps
 
 # The order in which each network gets its clues. The second also gets those of the first.
@@ -36,6 +36,8 @@ _RUNNING_COST = 0.03
 _BLANK = 1e-4
 # The weight of one training step in the running mean of each expert's loss.
 _MOMENTUM = 0.02
+# Between these correlations of two experts' opinions, their sensors begin to show one scene.
+_SAME_SCENE = 0.3, 0.5
 
 
 class Prices(nn.Module):
@@ -88,12 +90,31 @@ def _witnesses(intact: Tensor, weights: Tensor) -> Tensor:
     return shares / shares.sum(2, keepdim=True).clamp_min(1)
 
 
+def _from_experts(own: Tensor, witnesses: Tensor) -> Tensor:
+    """The ``EXPERT_CLUES``: how sure each expert is, and how well it fits the healthy ones."""
+    others = (witnesses[:, :, :, None] * own[:, None]).sum(2)
+    entropy = -(own * (own + 1e-9).log()).sum(2) / math.log(own.shape[2])
+    clues = _with_means(own.amax(2), entropy, own.minimum(others).sum(2))
+    return _followed_by(clues, _frame_mean(own).minimum(_frame_mean(others)).sum(2))
+
+
+def _correlation(first: Tensor, second: Tensor, region: Tensor) -> Tensor:
+    """``(N, M, 1, 1)``: that of two sets of opinions, over each sensor's ``region (N, M, h, w)``."""
+    weights = (region / (_frame_mean(region) + 1e-6))[:, :, None]
+    first, second = (x - _frame_mean(weights * x) for x in (first, second))
+    shared, own, other = (
+        _frame_mean(weights * a * b).sum(2)
+        for a, b in ((first, second), (first, first), (second, second))
+    )
+    return shared / (own * other + 1e-6).sqrt()
+
+
 class TrustRule(BaseModule):
     """trust = exp(-price x damage), with prices that two small networks set for each sensor.
 
     The first reads what the check saw, and so can rule an expert out before it runs. The second
     also reads how sure the expert is, and how well it fits the others. Both train on the fused
-    loss. A sensor that is outvoted, or disputes with a better one, has no trust there.
+    loss. A sensor that is outvoted, or shows another scene than a better one, has no trust there.
 
     Attributes:
         losses: Each expert's recent training loss when alone. The lowest is the best sensor's.
@@ -114,14 +135,23 @@ class TrustRule(BaseModule):
         mean = self.losses[self.sensors.index(name)]
         mean.lerp_(loss.float().where(loss.isfinite(), mean), _MOMENTUM)
 
-    def _overruled(self, comparison: Comparison) -> Tensor:
-        """Where a sensor is outvoted, or disputes with the best of the sensors in dispute."""
+    def _overruled(self, disputes: Tensor, opinions: Tensor) -> Tensor:
+        """Where a sensor disputes with the best of those in dispute, and shows another scene.
+
+        If their experts still draw much the same picture, one sensor has only turned or zoomed.
+        Either may be that one, so both are heard.
+        """
         order = torch.arange(len(self.sensors), device=self.losses.device)
         key = self.losses + 1e-4 * order  # of two equals, the first is followed
         better = (key[:, None] > key).float()[..., None, None]
-        involved = (comparison.disputes.amax(2) > 0).float()
+        involved = (disputes.amax(2) > 0).float()
         best = involved * (1 - (involved[:, None] * better).amax(2))
-        return comparison.outvoted.maximum((comparison.disputes * best[:, None]).amax(2))
+        losing = (disputes * best[:, None]).amax(2)
+        followed = (best[:, :, None] * opinions).sum(1, keepdim=True)
+        low, high = _SAME_SCENE
+        return losing * ((high - _correlation(opinions, followed, losing)) / (high - low)).clamp(
+            0, 1
+        )
 
     def _from_check(self, findings: Findings, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The weights that the vote and blank frames leave, and the ``CHECK_CLUES``."""
@@ -131,22 +161,15 @@ class TrustRule(BaseModule):
         weights = weights * torch.where(contrast < _BLANK, _frame_mean(intact), 1)
         if comparison is not None:
             match = (comparison.match * witnesses).sum(2).clamp(-2, 2)
-            weights = weights * (1 - self._overruled(comparison))
+            weights = weights * (1 - comparison.outvoted)
         # The logarithms, scaled to about 0 to 1, tell slight damage from total.
         clues = _with_means(intact, (intact + 1e-6).log() / -14, match)
         return weights, _followed_by(clues, (contrast + 1e-3).log() / -7, witnesses.sum(2))
 
-    def _from_experts(
-        self, logits: Mapping[str, Tensor], intact: Tensor, weights: Tensor
-    ) -> Tensor:
-        """The ``EXPERT_CLUES``: how sure each expert is, and how well it fits the healthy ones."""
-        grid = intact.shape[2:]
-        opinions = {n: upsample(x.detach().float(), grid).softmax(1) for n, x in logits.items()}
-        own = with_gaps({name: x[:, None] for name, x in opinions.items()}, self.sensors)
-        others = (_witnesses(intact, weights)[:, :, :, None] * own[:, None]).sum(2)
-        entropy = -(own * (own + 1e-9).log()).sum(2) / math.log(own.shape[2])
-        clues = _with_means(own.amax(2), entropy, own.minimum(others).sum(2))
-        return _followed_by(clues, _frame_mean(own).minimum(_frame_mean(others)).sum(2))
+    def _opinions(self, logits: Mapping[str, Tensor], grid: Sequence[int]) -> Tensor:
+        """``(N, M, K, h, w)``: each expert's probabilities."""
+        own = {n: upsample(x.detach().float(), grid).softmax(1)[:, None] for n, x in logits.items()}
+        return with_gaps(own, self.sensors)
 
     def _ceiling(self, findings: Findings, weights: Tensor) -> Tensor:
         """The most trust that each expert can get, whatever it says."""
@@ -168,7 +191,10 @@ class TrustRule(BaseModule):
         """``(N, M, h, w)`` on the findings' grid, given each expert's ``logits`` of the classes."""
         with torch.autocast(weights.device.type, enabled=False):
             (left, clues), intact = self._from_check(findings, weights), findings.intact
-            every = torch.cat([clues, self._from_experts(logits, intact, weights)], dim=2)
+            opinions = self._opinions(logits, intact.shape[2:])
+            every = torch.cat([clues, _from_experts(opinions, _witnesses(intact, weights))], dim=2)
+            if findings.comparison is not None and not self.training:  # which has no disputes
+                left = left * (1 - self._overruled(findings.comparison.disputes, opinions))
             cost = self.by_check(clues, intact) + self.by_expert(every, intact)
         trust = (left * (-cost).exp()).maximum(LEAST_TRUST * weights)
         if cost.requires_grad:
