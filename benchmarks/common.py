@@ -135,11 +135,11 @@ def _write(root, files, stems):
 def mcubes(folder, count, shape=(1024, 1224), dtype=np.uint16):
     root = folder / f"mcubes_{count}_{shape[0]}_{np.dtype(dtype).name}"
     files = {
-        "polL_color/{}.png": photograph(shape, 0, 3, dtype),
-        "NIR_warped/{}.png": photograph(shape, 1, 1, dtype),
+        "polL_color/{}.png": photograph(shape, 2 * count, 3, dtype),
+        "NIR_warped/{}.png": photograph(shape, 2 * count + 1, 1, dtype),
         "GT/{}.png": _labels(shape, 20),
     }
-    for seed, name in enumerate(("aolp_sin", "aolp_cos", "dolp")):
+    for seed, name in enumerate(("aolp_sin", "aolp_cos", "dolp"), start=4 * count):
         files[f"polL_{name}/{{}}.npy"] = photograph(shape, seed, 1, np.float32)[..., 0]
     stems = [f"{index:04d}" for index in range(count)]
     (_write(root, files, stems) / "list_folder").mkdir()
@@ -151,15 +151,17 @@ def mcubes(folder, count, shape=(1024, 1224), dtype=np.uint16):
 @cache
 def deliver(folder, count, shape=(1042, 1042)):
     opaque, sparse = np.full(shape, 255, np.uint8), np.random.default_rng(0).random(shape) < 0.1
-    files = {
-        "img/{}_rgb_front.png": np.dstack([photograph(shape, 0), opaque]),
-        "hha/{}_depth_front.png": cv2.blur(photograph(shape, 1), (9, 9)),
-        "event/{}_event_front.png": photograph(shape, 2) * sparse[..., None],
-        "lidar/{}_lidar_front.png": photograph(shape, 3) * sparse[..., None],
-        "semantic/{}_semantic_front.png": np.dstack([*[_labels(shape, 25) + 1] * 3, opaque]),
-    }
-    stems = [f"sun/{split}/MAP_1_point1/{index:06d}" for split in SPLITS for index in range(count)]
-    return _write(folder / f"deliver_{count}", files, stems)
+    for seed, split in zip((0, 4, 8), SPLITS, strict=True):  # training refuses shared frames
+        files = {
+            "img/{}_rgb_front.png": np.dstack([photograph(shape, seed), opaque]),
+            "hha/{}_depth_front.png": cv2.blur(photograph(shape, seed + 1), (9, 9)),
+            "event/{}_event_front.png": photograph(shape, seed + 2) * sparse[..., None],
+            "lidar/{}_lidar_front.png": photograph(shape, seed + 3) * sparse[..., None],
+            "semantic/{}_semantic_front.png": np.dstack([*[_labels(shape, 25) + 1] * 3, opaque]),
+        }
+        stems = [f"sun/{split}/MAP_1_point1/{index:06d}" for index in range(count)]
+        root = _write(folder / f"deliver_{count}", files, stems)
+    return root
 
 
 def shipped(name, root=None):

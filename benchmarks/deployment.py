@@ -14,7 +14,7 @@ from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.apis.export import export_onnx
 from mmseg_ecolaf.checkpoints.description import KEY, describe
 from mmseg_ecolaf.deploy import OnnxInferencer
-from mmseg_ecolaf.deploy.predictor import Wanted
+from mmseg_ecolaf.inference.predictor import Wanted
 
 from mmseg.registry import MODELS
 
@@ -157,16 +157,15 @@ def large_image(setting):
 
 def init(setting):
     for count in (5_000, 50_000):
-        root, scene = setting.folder / f"init_{count}", _scene((256, 256), 0)
-        scene["labels"] = (cv2.medianBlur(scene.pop("normals"), 31)[..., 0] > 200) * np.uint8(255)
-        for name, pixels in scene.items():
-            for number in range(count):
+        root, random = setting.folder / f"init_{count}", np.random.default_rng(0)
+        for number in range(count):  # each is its own scene, or `init` would find only copies
+            coarse = random.integers(256, size=(12, 12, 3), dtype=np.uint8)
+            rgb = cv2.resize(coarse, (256, 256))
+            scene = dict(rgb=rgb, depth=rgb[..., 1], labels=(rgb[..., 0] > 200) * np.uint8(255))
+            for name, pixels in scene.items():
                 path = root / name / f"patient{number // 100}" / f"{number}.png"
-                if number % 100:
-                    path.hardlink_to(path.with_stem(str(number // 100 * 100)))
-                else:
-                    path.parent.mkdir(parents=True)
-                    cv2.imwrite(str(path), pixels)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                cv2.imwrite(str(path), pixels)
         sensors = ["--sensors", "rgb=rgb/*.png", "depth=depth/*.png"]
         cost = _command(
             "init", root, *sensors, "--labels", "labels/*.png", "--out", root / "mine.py"

@@ -12,8 +12,8 @@ import torch
 from mmseg_ecolaf.apis.export import export_onnx
 from mmseg_ecolaf.config_files import load_config
 from mmseg_ecolaf.deploy import OnnxInferencer
-from mmseg_ecolaf.deploy.onnx import feed_of
 from mmseg_ecolaf.evaluation.tally import confusion_matrix, mean_iou
+from mmseg_ecolaf.inference.onnx import feed_of
 from mmseg_ecolaf.report import record
 
 from mmseg.registry import DATASETS

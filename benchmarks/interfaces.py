@@ -16,8 +16,8 @@ from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.cli.check_data import check_data
 from mmseg_ecolaf.cli.predict import predict_files
 from mmseg_ecolaf.cli.writer import Writer
-from mmseg_ecolaf.deploy.predictor import Wanted
 from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.inference.predictor import Wanted
 from mmseg_ecolaf.io.geometry import HHASettings, hha
 
 from mmseg.registry import DATASETS

@@ -20,7 +20,8 @@ def cached_epoch(setting):
     samples = labelled(label.to(DEVICE))
     model = MODELS.build(config.model).to(DEVICE)
     shared = model.experts.shared
-    shared.cache = FeatureCache(setting.folder / "features", 2**30, shared.identity())
+    if DEVICE == "cpu":  # as in training
+        shared.cache = FeatureCache(setting.folder / "features", 2**30, shared.identity())
 
     def loss():
         return sum(model(inputs, samples, "loss").values())

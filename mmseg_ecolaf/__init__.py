@@ -6,6 +6,6 @@ components are registered by :mod:`mmseg_ecolaf.plugin`, which every shipped con
 
 from .compat.extension import supply_mmcv_extension_on_demand
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 supply_mmcv_extension_on_demand()

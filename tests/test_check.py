@@ -15,9 +15,11 @@ from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
 from mmseg_ecolaf.models import GateCheck
 from mmseg_ecolaf.models.check.alignment import moved_back, peak
+from mmseg_ecolaf.models.check.base import Comparison, Findings
 from mmseg_ecolaf.models.check.codes import evidence_by_shift
 from mmseg_ecolaf.models.check.devices import find_devices
 from mmseg_ecolaf.models.check.vote import vote
+from mmseg_ecolaf.models.fusion.trust import TrustRule
 from mmseg_ecolaf.models.utils.cache import Cache
 from mmseg_ecolaf.results import ALARM, is_disputed
 from mmseg_ecolaf.sensors import Frames
@@ -185,6 +187,23 @@ def test_two_sensors_that_clash_follow_the_better_and_say_so(rig):
     assert healthy["disputed"].mean() < 0.05 and result["disputed"].mean() > 0.95
     assert (result["predictions"] == alone["predictions"]).mean() > 0.99
     assert result["uncertainty"].min() > 0.49 > alone["uncertainty"].mean()
+
+
+def test_two_sensors_that_clash_but_show_one_scene_are_both_heard():
+    """The second expert's picture is the first's moved by a cell, and then another one."""
+    torch.manual_seed(0)
+    first, other = torch.nn.functional.interpolate(9 * torch.randn(2, 5, 4, 4), (24, 24)).split(1)
+    ones, disputes = (
+        torch.ones(1, 2, 24, 24),
+        (1 - torch.eye(2)).view(1, 2, 2, 1, 1).expand(-1, -1, -1, 24, 24),
+    )
+    findings = Findings(
+        ones, ones, ones[..., :1, :1], Comparison(-disputes, 0 * ones, disputes, None)
+    )
+    rule = TrustRule("ab").eval()
+    for second, trust in ((first.roll(1, 3), 1), (other, 0)):
+        found = rule(findings, ones[..., :1, :1], dict(a=first, b=second)).mean((0, 2, 3))
+        assert found.tolist() == pytest.approx([1, trust], abs=1e-3)
 
 
 def test_half_a_foreign_frame_is_distrusted_in_that_half(rig):

@@ -16,10 +16,10 @@ from PIL import Image
 
 from mmseg_ecolaf.apis import SensorInferencer
 from mmseg_ecolaf.deploy import OnnxInferencer
-from mmseg_ecolaf.deploy.label_files import LabelFiles
-from mmseg_ecolaf.deploy.onnx import feed_of
-from mmseg_ecolaf.deploy.steps import _resized
 from mmseg_ecolaf.export import checks
+from mmseg_ecolaf.inference.label_files import LabelFiles
+from mmseg_ecolaf.inference.onnx import feed_of
+from mmseg_ecolaf.inference.steps import _resized
 from mmseg_ecolaf.visualization.text import drawable, line
 from mmseg_ecolaf.windows import slide, slide_settings
 
@@ -201,7 +201,7 @@ def test_windows_average_as_full_size_sums_do(seed):
 def test_a_huge_image_gets_the_same_labels_without_probabilities(rig, monkeypatch):
     inferencer = SensorInferencer(rig.checkpoint, test_cfg=slide_settings(40))
     whole = inferencer(sample(rig))
-    monkeypatch.setattr("mmseg_ecolaf.deploy.predictor.MOST_PROBABILITIES", 1000)
+    monkeypatch.setattr("mmseg_ecolaf.inference.predictor.MOST_PROBABILITIES", 1000)
     lean = inferencer(sample(rig))
     assert whole.keys() - lean.keys() == {"probabilities"}
     np.testing.assert_array_equal(lean["predictions"], whole["predictions"])

@@ -313,3 +313,8 @@ def test_focused_crops_hold_a_rare_class_that_plain_ones_miss():
         for f in (0, 1)
     ]
     assert hits[0] < 3 and hits[1] == 20
+
+
+def test_a_gpu_gets_new_crops_in_every_epoch():
+    shapes = Counter([(480, 640)])
+    assert [decide_recipe(shapes, 500, 2, on_gpu).views for on_gpu in (False, True)] == [1, None]

@@ -8,7 +8,8 @@ PACKAGE = ROOT / "mmseg_ecolaf"
 LEVELS = dict(
     errors=0, parallel=0, pipelines=0, results=0, compat=1, config_files=1, files=1, windows=1,
     belief=1, sensors=2, failures=3, io=3, datasets=4, models=4, checkpoints=5, engine=6,
-    evaluation=7, visualization=8, report=9, deploy=9, export=10, planning=10, plugin=10, apis=11,
+    evaluation=7, visualization=8, report=9, inference=9, deploy=10, export=10,
+    planning=10, plugin=10, apis=11,
     cli=12, recognition=13, __init__=14, __main__=14,
 )  # fmt: skip
 STAGES = ("check", "experts", "fusion", "read_out")

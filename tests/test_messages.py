@@ -13,10 +13,10 @@ import torch
 from mmseg_ecolaf.cli.messages import message_for
 from mmseg_ecolaf.compat.checkpoints import read_checkpoint
 from mmseg_ecolaf.config_files import load_config
-from mmseg_ecolaf.deploy.onnx import open_session
 from mmseg_ecolaf.errors import InputError
+from mmseg_ecolaf.inference.onnx import open_session
 
-from helpers import CONFIGS, train, write_config
+from helpers import CONFIGS, refusal, train, write_config
 
 
 def message_of(function):
@@ -84,3 +84,9 @@ def test_cuda_that_cannot_start_is_not_replaced_by_the_cpu_in_silence(monkeypatc
     with pytest.raises(InputError, match="could not start on 'cuda'"):
         open_session(write_onnx(), "cuda")
     assert open_session(write_onnx()).get_providers() == built_with[1:]
+
+
+def test_cuda_graphs_are_refused_where_gradients_add_up(data):
+    config = write_config(Path("config.py"), data, compiled="graphs")
+    halves = "train_dataloader.batch_sampler.per_device=2"
+    assert "gradients of 2 passes" in refusal("train", config, "--cfg-options", halves)

@@ -147,7 +147,7 @@ def test_one_command_refits_it_and_keeps_its_labels(rooms, tmp_path):
 
 def test_a_config_that_asks_for_repairs_is_told_what_to_change(rooms):
     old, option = stored_run(3, rooms), "model.health.repair_channels=8"
-    assert "Remove `model.health.repair_channels`" in refusal(
+    assert "has no setting ['repair_channels']" in refusal(
         "test", old.config, old.checkpoint, "--cfg-options", option
     )
 

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn import metrics
 from sklearn.metrics import confusion_matrix, f1_score, jaccard_score
 
 from mmseg_ecolaf.report import record
+from mmseg_ecolaf.report.by_class import confusion_table
 from mmseg_ecolaf.report.published import published_scores
 from mmseg_ecolaf.report.tables import fullest
+from mmseg_ecolaf.visualization.tiles import error_colour
 
 from helpers import ROOT, ecolaf, refusal, score
 
@@ -174,3 +177,28 @@ def test_a_small_threshold_is_not_printed_as_zero():
     fullest(report).update(coverage={"95": 99.5}, unsure={"95": 0.000123456})
     ecolaf("report", run("sure", **report))
     assert re.search(r"\| 95 +\| +99.500 \| +0.000123 \|", written("md"))
+
+
+def test_each_class_has_scikit_learns_scores_and_a_row_of_the_confusion_matrix(
+    paper, tmp_path, capsys
+):
+    report = score(paper.config, paper.checkpoint, tmp_path, flags=["--out", "labels"])
+    true, found = (
+        np.stack([Image.open(folder / f"test{n}.png") for n in range(5)])[:, 2:].ravel()
+        for folder in (paper.data / "labels", Path("labels"))
+    )
+    measures = (metrics.jaccard_score, metrics.precision_score, metrics.recall_score)
+    expected = [100 * measure(true, found, average=None)[1] for measure in measures]
+    printed = capsys.readouterr().out
+    assert re.search(r"\| box +" + "".join(rf"\| +{x:.1f} " for x in expected), printed)
+    assert "only 5 frames" in printed
+    (table,) = confusion_table("run", report)
+    matrix = 100 * metrics.confusion_matrix(true, found, normalize="true")
+    np.testing.assert_allclose([row for _, row in table.rows], matrix)
+    assert table.title.removesuffix("run") in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_errors_never_have_the_colour_of_a_class(seed):
+    palette = [(230, 30, 40), *np.random.default_rng(seed).integers(256, size=(20 * seed, 3))]
+    assert np.linalg.norm(np.subtract(palette, error_colour(palette)), axis=1).min() > 40

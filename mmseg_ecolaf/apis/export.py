@@ -12,11 +12,11 @@ from mmengine.dataset import Compose, pseudo_collate
 from tqdm import tqdm
 
 from ..checkpoints.description import as_data
-from ..deploy.onnx import KEY, VERSION
 from ..errors import InputError
 from ..export.checks import Comparison, cases_of, check_exact, check_rounded
 from ..export.trace import trace
 from ..files import atomic_path
+from ..inference.onnx import KEY, VERSION
 from ..models.base import SensorModel
 from ..sensors import Frames
 from .checkpoint import load_model

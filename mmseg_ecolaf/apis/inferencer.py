@@ -14,8 +14,8 @@ from mmengine.structures import BaseDataElement
 from torch import nn
 
 from ..compat.precision import half_is_fast
-from ..deploy.predictor import Loaded, Outcome, Predictor, Wanted
 from ..errors import InputError
+from ..inference.predictor import Loaded, Outcome, Predictor, Wanted
 from ..models import Request
 from ..models.utils.folding import fold_batch_norm
 from ..visualization.seen import seen_frames

@@ -8,10 +8,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..deploy import OnnxInferencer
-from ..deploy.predictor import Predictor
 from ..errors import InputError
 from ..files import kept_if_stopped
+from ..inference.onnx import OnnxInferencer
+from ..inference.predictor import Predictor
 from ..parallel import in_threads
 from ..windows import slide_settings
 from .inputs import Given, Sample, files_of, find_samples, parse_inputs

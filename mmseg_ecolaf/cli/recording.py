@@ -6,9 +6,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..deploy.predictor import Predictor
 from ..errors import InputError
 from ..files import kept_if_stopped
+from ..inference.predictor import Predictor
 from ..io.index import in_other_formats, index_folder
 from ..io.timing import TOLERANCE, Timeline, are_times, in_time_order
 from ..io.video import VIDEOS, Video, video_writer

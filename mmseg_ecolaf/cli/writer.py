@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from ..deploy.label_files import LabelFiles, class_file
-from ..deploy.predictor import Outcome, Predictor, Wanted
 from ..errors import InputError
 from ..files import ResultFolder, atomic_path, picture_bytes
+from ..inference.label_files import LabelFiles, class_file
+from ..inference.predictor import Outcome, Predictor, Wanted
 from .health import HealthLog
 
 _PATTERNS = {

@@ -28,6 +28,7 @@ def editable_metainfo(dataset: Any) -> dict[str, Any]:
     return dataset._metainfo
 
 
-def accumulate_more(optim_wrapper: Any, factor: int) -> None:
-    """Multiply ``accumulative_counts``, before the training begins."""
+def accumulate_more(optim_wrapper: Any, factor: int) -> int:
+    """Multiply ``accumulative_counts``, before the training begins, and return the result."""
     optim_wrapper._accumulative_counts *= factor
+    return optim_wrapper._accumulative_counts

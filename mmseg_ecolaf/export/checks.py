@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..deploy.onnx import PRESENCE, open_session
 from ..errors import InputError
 from ..failures import Failure, FailureContext
+from ..inference.onnx import PRESENCE, open_session
 from ..models.base import SensorModel
 from ..sensors import Frames, Modalities
 from .trace import Feed, Graph, example, raw_values

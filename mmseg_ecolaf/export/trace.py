@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..deploy.onnx import PRESENCE
 from ..errors import InputError
+from ..inference.onnx import PRESENCE
 from ..models.base import Request, SensorModel
 from ..models.utils.folding import fold_batch_norm
 from ..sensors import Frames, Modalities, Modality

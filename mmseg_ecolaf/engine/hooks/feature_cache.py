@@ -20,14 +20,19 @@ from ...sensors import Frames
 from .progress import progress_bar
 
 
+def _on_cpu(runner: Runner) -> bool:
+    return unwrap(runner.model).data_preprocessor.device.type == "cpu"
+
+
 @HOOKS.register_module()
 class FeatureCacheHook(Hook):
     """Keeps a shared backbone's features on disk, if the training dataset has ``views``.
 
-    It acts only on a CPU. A GPU computes the features faster than it could be sent them.
+    It keeps them only on a CPU. A GPU would wait for them at every step, so there it lifts the
+    limit of ``views`` instead, and each epoch augments the frames anew.
 
     Args:
-        enable: Turning it off changes only the time.
+        enable: On a CPU, turning it off changes only the time.
         folder: Where to keep them. Runs may share it.
         max_gib: The most that the folder holds.
         test: Use it in tests too, which helps when several models score the same frames.
@@ -49,8 +54,7 @@ class FeatureCacheHook(Hook):
     def _attach(self, runner: Runner) -> SharedBackbone | None:
         model = unwrap(runner.model)
         shared = next((m for m in model.modules() if isinstance(m, SharedBackbone)), None)
-        on_cpu = model.data_preprocessor.device.type == "cpu"
-        if not (self.enable and on_cpu) or shared is None or not shared.frozen_for:
+        if not (self.enable and _on_cpu(runner)) or shared is None or not shared.frozen_for:
             return None
         shared.cache = FeatureCache(self.folder, self.max_bytes, shared.identity())
         self.shared = shared
@@ -58,6 +62,8 @@ class FeatureCacheHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         datasets = members(runner.train_dataloader.dataset)
+        for dataset in datasets if self.enable and not _on_cpu(runner) else ():
+            dataset.views = None
         repeats = all(getattr(dataset, "views", None) for dataset in datasets)
         if repeats and (shared := self._attach(runner)):
             self._fill(runner, shared, datasets)

@@ -44,8 +44,12 @@ class OptimizationHook(Hook):
         self.replays, self.bad_steps = False, 0
         if is_training(runner):
             passes = getattr(runner.train_dataloader.batch_sampler, "passes", 1)
-            for wrapper in _wrappers(runner):
-                accumulate_more(wrapper, passes)
+            passes = max(accumulate_more(wrapper, passes) for wrapper in _wrappers(runner))
+            if passes > 1 and getattr(unwrap(runner.model), "graphed", False):
+                raise InputError(
+                    f"A step adds up the gradients of {passes} passes, and a CUDA graph would "
+                    "write over them. Set model.compiled=True, or take each batch in one pass."
+                )
             self.schedulers = _flat(runner.param_schedulers)
             self._stretch(runner)
             self.first_values = [

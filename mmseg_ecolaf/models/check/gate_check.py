@@ -9,7 +9,6 @@ from mmengine.registry import MODELS
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from ...errors import InputError
 from ...failures.corrupter import TRAINING_FAILURES, Corrupter
 from ...sensors import Frames
 from ..utils.cache import Cache
@@ -34,7 +33,6 @@ class GateCheck(Check):
     Args:
         modalities: The sensors. The model passes on its own.
         channels: The gates' width.
-        repair_channels: Must be 0. No frame is repaired: the experts learn to read damaged ones.
         failures: The damage that the gates, the experts and the trust train on.
         agreement: Compare the sensors, to move a shifted one back and find one that is wrong.
         copies: How many damaged copies each of a dataset's ``views`` has, for each sensor.
@@ -47,14 +45,11 @@ class GateCheck(Check):
         self,
         modalities: Sequence[Any],
         channels: int = 16,
-        repair_channels: int = 0,
         failures: Sequence[str] = TRAINING_FAILURES,
         agreement: bool = True,
         copies: int = 1,
     ) -> None:
         super().__init__(modalities)
-        if repair_channels:
-            raise InputError("No frame is repaired. Remove `model.health.repair_channels`.")
         self.failures, self.copies = failures, range(copies)
         self.corrupter = Corrupter(failures, _DAMAGED_SHARE)
         self.gates = ModuleDict({s.name: Gate(s, channels) for s in self.modalities})

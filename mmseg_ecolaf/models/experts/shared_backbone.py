@@ -144,8 +144,7 @@ class SharedBackbone(BaseModule):
                 found[index] = list(maps)
         levels = zip(*filter(None, found), strict=True)
         return [
-            torch.stack([x.permute(1, 2, 0).to(frames.device) for x in level]).permute(0, 3, 1, 2)
-            for level in levels
+            torch.stack([x.permute(1, 2, 0) for x in level]).permute(0, 3, 1, 2) for level in levels
         ]
 
     def forward(self, pixels: Mapping[str, Tensor]) -> dict[str, Features]:

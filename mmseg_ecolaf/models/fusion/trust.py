@@ -99,7 +99,7 @@ def _from_experts(own: Tensor, witnesses: Tensor) -> Tensor:
 
 
 def _correlation(first: Tensor, second: Tensor, region: Tensor) -> Tensor:
-    """``(N, M, 1, 1)``: that of two sets of opinions, over each sensor's ``region (N, M, h, w)``."""
+    """``(N, M, 1, 1)``: that of two sets of opinions, in each sensor's ``region``."""
     weights = (region / (_frame_mean(region) + 1e-6))[:, :, None]
     first, second = (x - _frame_mean(weights * x) for x in (first, second))
     shared, own, other = (

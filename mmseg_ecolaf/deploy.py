@@ -1,5 +1,5 @@
 """Running an exported model. Nothing here loads PyTorch or the host."""
 
-from .onnx import OnnxInferencer
+from .inference.onnx import OnnxInferencer
 
 __all__ = ["OnnxInferencer"]

@@ -1,0 +1,1 @@
+"""What prediction needs without PyTorch or the host."""
