@@ -27,12 +27,12 @@ from mmseg_ecolaf.models import Check
 from mmseg_ecolaf.models.experts.feature_cache import FeatureCache
 from mmseg_ecolaf.models.utils.folding import fold_batch_norm
 
+from common import DEVICE
 from tables import print_header, print_row
 
 # These show another moment. One frame cannot tell whose, so they are judged as disputes.
 STALE = ("frozen", "lagging", "torn")
 CURVES = [name for name in failure_names() if name not in (*STALE, "removed")]
-BATCH = 5
 # How far below the better reference a score may be: for trained failures, and for the others.
 TOLERANCE = {True: 1, False: 2}
 
@@ -41,7 +41,7 @@ def batches_of(args):
     init_default_scope("mmseg")
     loader = load_config(next(args.run.glob("*.py")))[f"{args.split}_dataloader"]
     count = len(Runner.build_dataloader(loader).dataset)
-    loader.dataset.indices, loader.batch_size = list(range(0, count, args.every)), BATCH
+    loader.dataset.indices, loader.batch_size = list(range(0, count, args.every)), args.batch
     return Runner.build_dataloader(loader)
 
 
@@ -50,7 +50,7 @@ def measure(name, checkpoint, batches, args):
     model, _ = load_model(checkpoint)
     if name == "before":
         model.check = Check(model.modalities)
-    if shared := getattr(model.experts, "shared", None):
+    if (shared := getattr(model.to(DEVICE).experts, "shared", None)) and DEVICE == "cpu":
         shared.cache = FeatureCache(args.cache, args.cache_gib * 2**30, shared.identity())
     fold_batch_norm(model)
     options = dict(dataset=batches.dataset, absent="unlabelled", curves=args.curves)
@@ -58,7 +58,7 @@ def measure(name, checkpoint, batches, args):
     # The model's own blind scores are not the reference here.
     sweep.points = [point._replace(blind=point.checked) for point in sweep.points]
     sweep.scenarios = [scenario for scenario in sweep.scenarios if not scenario.blind]
-    settings = name, checkpoint.read_bytes(), args.split, args.every, args.curves
+    settings = name, checkpoint.read_bytes(), args.split, args.every, args.batch, args.curves
     path, done = args.run / f"damage_{sha256(pickle.dumps(settings)).hexdigest()[:12]}.pickle", 0
     if path.is_file():
         done, sweep.seen, sweep.scorer.tallies = pickle.loads(path.read_bytes())
@@ -101,7 +101,8 @@ def main():
     parser.add_argument("--every", type=int, default=3, help="take every n-th frame")
     parser.add_argument("--split", default="test", help="`val` has the frames to tune on")
     parser.add_argument("--curves", nargs="+", default=CURVES)
-    parser.add_argument("--batches", type=int, help=f"stop after so many, of {BATCH} frames")
+    parser.add_argument("--batches", type=int, help="stop after so many")
+    parser.add_argument("--batch", type=int, default=5, help="frames at a time")
     parser.add_argument("--cache", default="work_dirs/feature_cache")
     parser.add_argument("--cache-gib", type=int, default=60)
     args = parser.parse_args()

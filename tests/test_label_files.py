@@ -80,6 +80,14 @@ def test_names_in_another_order_keep_their_colours_and_unknown_colours_stop_it()
     assert "#33ddff, which" in refusal(*INIT, "--out", "other.py")
 
 
+def test_a_palette_mask_is_named_by_its_colours_and_a_list_of_samples_names_nothing():
+    write(lambda _: with_palette(LABEL, COLOURS))
+    Path("data/labelmap.txt").write_text(CVAT)
+    Path("data/labels.txt").write_text("0.png\n1.png\n2.png")
+    ecolaf(*INIT)
+    assert names_read() == ["ground", "red car", "road"]
+
+
 def test_a_list_of_names_without_the_background_starts_at_one():
     write(lambda _: LABEL)
     Path("data/classes.txt").write_text("car\nroad")

@@ -140,12 +140,16 @@ def test_the_words_of_a_split_are_found_in_any_spelling():
     assert [role_of(name) for name in names.split()] == roles
 
 
-@pytest.mark.parametrize("form", ["{}2017/{}", "site/{}_images/{}", "{}_{}"])
+@pytest.mark.parametrize("form", ["{}2017/{}", "site/{}_images/{}", "{}_{}", "{}/test_track/{}"])
 def test_splits_in_the_names_of_folders_and_files_are_used(form):
     sizes = dict(train=8, val=20, test=3)
     write(form.format(role, n) for role, size in sizes.items() for n in range(size))
     ecolaf(*INIT)
-    assert all(role in stem for role, own in splits().items() for stem in own)
+    assert all(
+        stem.removeprefix("site/").startswith(role)
+        for role, own in splits().items()
+        for stem in own
+    )
 
 
 @pytest.mark.parametrize(
@@ -169,6 +173,7 @@ def test_a_list_of_held_out_frames_is_used_in_any_form(name, header, line):
     ("name", "text"),
     [
         ("metadata.csv", "file,split\n00.png,train\n01.png,test"),
+        ("train_test_split.txt", "00.png 1\n01.png 0"),
         ("splits.json", json.dumps(dict(train=["00"], val=["01"]))),
         ("annotations/instances_val2017.json", json.dumps([dict(file_name="01.png", id=12)])),
     ],

@@ -15,8 +15,8 @@ Sample = Mapping[str, Any]
 
 
 def _sensor_files(sample: Sample) -> list[str]:
-    inputs = sample.get("sensor_inputs") or {"": [sample["img_path"]]}
-    return list(dict.fromkeys(path for paths in inputs.values() for path in paths))
+    inputs = sample.get("sensor_inputs") or {"": [sample.get("img_path")]}
+    return list(dict.fromkeys(path for paths in inputs.values() for path in paths if path))
 
 
 def _digests(sample: Sample) -> Iterator[list[str]]:

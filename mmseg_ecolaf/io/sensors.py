@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import InputError
 from ..sensors.modality import Modalities, Modality, full_scale
 from ..sensors.units import Profile, Units, profile
-from .decode import Raster, decode
+from .decode import TIFFS, Raster, decode
 from .geotiff import check_same_place
 from .memory import as_raster
 
@@ -230,8 +230,9 @@ def read_sensor(
         array = _fit_channels(raster, width, bands, sensor, origin)
         marked = marked_holes(array, raster)
         holes = _any_of([marked, _declared_holes(array, sensor)])
-        # A depth camera's own gaps lie inside its view, and are labelled from their surroundings.
-        outside = marked if sensor.kind == "depth" else holes
+        # The gaps of a depth camera or a LiDAR lie inside its view, so they still get labels.
+        is_map = origin.lower().endswith(TIFFS) and sensor.kind != "depth"
+        outside = holes if is_map else marked
         gaps.append(None if outside is None else outside.all(2))
         array, found = _exact_values(array, sensor.part(start, width), holes, origin)
         parts.append((array, sensor, start))

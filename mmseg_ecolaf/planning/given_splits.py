@@ -28,16 +28,18 @@ def role_of(name: str) -> str | None:
     name = re.sub(r"(?<=[a-z])T([rs])\b", lambda m: {"r": " train", "s": " test"}[m[1]], name)
     words = re.findall("[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     roles = {_ROLES[word] for word in words if word in _ROLES}
-    # One that speaks of two, as in train_val, holds what the test does not.
-    return next((role for role in _WORDS if role in roles), None)
+    # train_val holds what the test does not, but train_test_split holds everything.
+    return None if {"train", "test"} <= roles else next((r for r in _WORDS if r in roles), None)
 
 
 def from_names(stems: Sequence[str], anew: bool) -> Stems:
-    """By the last folder or name in each stem that speaks of a split. The other stems train."""
+    """By the folders, or else the name, in each stem. Those that speak of no split train."""
     found: Stems = {}
     for stem in stems:
         *folders, name = stem.split("/")
-        roles = map(role_of, [*reversed(folders), name])
+        # train/val/ is for validation, but train/test_track/ is not for the test.
+        plain = [own for own in folders if own.lower() in _ROLES]
+        roles = map(role_of, [*reversed(plain), *folders, name])
         found.setdefault(next(filter(None, roles), "train"), []).append(stem)
     if "train" not in found and len(found) > 1 and not anew:
         examples = " and ".join(f"'{own[0]}'" for own in found.values())
@@ -126,8 +128,9 @@ class Lists:
             if role == "train" or path.stat().st_size > _LARGEST:
                 continue
             words = set(re.split(r"""[\s,;:"'\[\]{}]+""", path.read_text("utf-8-sig", "replace")))
-            # Without a split's name it must have several in it, as in a column.
-            if role is None and (used or len({_ROLES.get(w.lower()) for w in words} - {None}) < 2):
+            # Without one split's name it may have several in it, as in a column.
+            several = len({_ROLES.get(word.lower()) for word in words} - {None}) > 1
+            if role is None and (used or not (several or "split" in path.stem.lower())):
                 continue
             # Outside a plain list, a bare number is more likely a coordinate than a sample.
             bare = path.suffix.lower() in _LISTS

@@ -170,7 +170,8 @@ def _classes(
     args: Namespace, root: Path, files: Files, census: Census, start: Start | None
 ) -> Classes:
     def legend_for(found: Collection[int]) -> Legend | None:
-        own = find_legend(root, files.paths[files.labels].values(), found, census.coloured)
+        palette = None if census.coloured else census.palette
+        own = find_legend(root, files.paths[files.labels].values(), found, palette)
         known = start is not None and set(found) == set(start.class_names) and not args.classes
         return own or (Legend(start.path, start.class_names) if start and known else None)
 

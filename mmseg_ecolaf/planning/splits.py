@@ -106,7 +106,7 @@ def _without_copies(stems: Stems, copies: Copies) -> list[str]:
             continue
         what = "{} frames of {} are copies or near copies of held-out ones, as '{}' is of '{}'"
         what = what.format(len(found), role, *next(iter(found.items())))
-        if 2 * len(found) > len(stems[role]):
+        if len(found) >= len(stems[role]) * (1 if role == "val" else 0.5):
             raise InputError(
                 f"{what}. Remove the copies, or split anew with --split-by. If the frames only "
                 "look alike, pass --keep-copies."
