@@ -11,12 +11,14 @@ B = TypeVar("B")
 THREADS = min(os.cpu_count() or 1, 8)
 
 
-def in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[Future[B]]:
+def in_threads(
+    function: Callable[[A], B], items: Iterable[A], threads: int = THREADS
+) -> Iterator[Future[B]]:
     """Each item's result, in order. Only a few are held at once, so memory stays flat."""
     pending: deque[Future[B]] = deque()
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > THREADS:
+            if len(pending) > threads:
                 yield pending.popleft()
         yield from pending

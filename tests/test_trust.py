@@ -85,14 +85,13 @@ def test_a_view_always_suffers_the_same_damage_and_other_samples_never_do():
     (inputs, samples), sensors = random_batch(count=8), Modalities(SENSORS)
     frames = Frames.split(inputs, samples, sensors)
 
-    def damaged(copy=0):
-        return Corrupter(prob=1).damaged_views(frames, samples, sensors, [copy]).stacked()
+    def damaged():
+        return Corrupter(prob=1).damaged_views(frames, samples, sensors).stacked()
 
     assert not torch.equal(damaged(), damaged())
     for index, sample in enumerate(samples):
         sample.set_metainfo(dict(sample_id="frame", view=index))
     assert torch.equal(damaged(), damaged()) and (damaged() != inputs).flatten(1).any(1).all()
-    assert not torch.equal(damaged(0), damaged(1))
 
 
 def test_the_cache_holds_the_damaged_views_before_the_first_step(data, tmp_path, monkeypatch):

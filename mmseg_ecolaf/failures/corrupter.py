@@ -109,17 +109,12 @@ class Corrupter:
     @torch.compiler.disable
     @torch.no_grad()
     def damaged_views(
-        self,
-        frames: Frames,
-        samples: Sequence[Any],
-        modalities: Modalities,
-        copies: Sequence[int] = (),
+        self, frames: Frames, samples: Sequence[Any], modalities: Modalities
     ) -> Frames:
         """A batch in which each sensor of each sample is damaged with the chance ``prob``.
 
-        Args:
-            copies: A sample that is one of its dataset's ``views`` becomes one of these numbered
-                copies, whose damage never changes, so that their features can be cached.
+        A sample that is one of its dataset's ``views`` always suffers the same damage, so that its
+        features can be cached.
         """
         draws, changed = _new_random(), {}
         for sensor in modalities:
@@ -128,8 +123,8 @@ class Corrupter:
                 if draws.random() >= self.prob or not frames.present[sensor.name][index]:
                     continue
                 seed: float | str = draws.random()
-                if copies and "view" in sample:
-                    seed = f"{sample.sample_id}/{sample.view}/{sensor.name}/{draws.choice(copies)}"
+                if "view" in sample:
+                    seed = f"{sample.sample_id}/{sample.view}/{sensor.name}"
                 frame, inside = pixels[index], unpadded(sample.metainfo, pixels.shape)
                 damaged = self._damage(sensor, frame[inside], Random(seed))[0]
                 frame[inside] = damaged + _OFF_ZERO * (damaged == 0).all()

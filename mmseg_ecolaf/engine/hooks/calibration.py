@@ -1,7 +1,6 @@
 """Fitting the calibrator on frames that the experts have not trained on."""
 
 from collections.abc import Iterator
-from itertools import islice
 from math import ceil
 from random import Random
 from typing import Any
@@ -64,7 +63,7 @@ def _cases(model: StagedModel, frames: Frames, samples: Any, random: Random) -> 
     for lost in dict.fromkeys(map(frozenset, absent)):
         if len(lost) < len(names):
             yield frames.without(lost)
-    for damaged in islice(model.check.damaged_copies(frames, samples), 1):
+    for damaged in model.check.damaged_copies(frames, samples):
         yield from (frames.with_pixels({name: damaged.pixels[name]}) for name in names)
         yield from [damaged] * (len(names) > 1)
 

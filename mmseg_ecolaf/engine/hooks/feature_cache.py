@@ -1,5 +1,6 @@
 """Computing a frozen backbone's features once for each view of a frame."""
 
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from ...models.base import unwrap
 from ...models.experts.feature_cache import FeatureCache
 from ...models.experts.shared_backbone import SharedBackbone
 from ...models.staged import StagedModel
+from ...parallel import in_threads
 from ...sensors import Frames
 from .progress import progress_bar
 
@@ -69,27 +71,37 @@ class FeatureCacheHook(Hook):
             self._fill(runner, shared, datasets)
             barrier()
 
-    @torch.no_grad()
     def _fill(self, runner: Runner, shared: SharedBackbone, datasets: list[Any]) -> None:
-        model = unwrap(runner.model).train()
+        model, threads = unwrap(runner.model).train(), torch.get_num_threads()
         views = [(d, i, n) for d in datasets for i in range(len(d)) for n in range(d.views)]
         own = views[runner.rank :: runner.world_size]
-        progress = progress_bar(runner, "Features", "view", len(own))
-        for dataset, index, number in own:
-            if shared.cache is None or shared.cache.full:
-                tell(runner, f"{self.folder} is full. The rest is computed at each use.")
-                break
+
+        def versions(dataset: Any, index: int, number: int) -> list[Frames]:
             batch = runner.train_dataloader.collate_fn([dataset.view(index, number)])
             data = model.data_preprocessor(batch, True)
             frames = Frames.split(data["inputs"], data["data_samples"], model.modalities)
-            versions = [frames]
-            if isinstance(model, StagedModel):
-                versions += model.check.damaged_copies(frames, data["data_samples"])
-            with runner.optim_wrapper.optim_context(model):  # in the precision of training
-                for version in versions:
-                    shared({n: x for n, x in version.wanted.items() if n in shared.frozen_for})
-            progress.update()
-        progress.close()
+            if not isinstance(model, StagedModel):
+                return [frames]
+            return [frames, *model.check.damaged_copies(frames, data["data_samples"])]
+
+        def store(versions: list[Frames]) -> None:
+            with torch.no_grad(), runner.optim_wrapper.optim_context(model):  # as in training
+                for frames in versions:
+                    shared({n: x for n, x in frames.wanted.items() if n in shared.frozen_for})
+
+        # A view for each core is faster than all cores on each view in turn.
+        torch.set_num_threads(1)
+        progress = progress_bar(runner, "Features", "view", len(own))
+        try:
+            for job in in_threads(store, starmap(versions, own), threads):
+                job.result()
+                progress.update()
+                if shared.cache is None or shared.cache.full:
+                    tell(runner, f"{self.folder} is full. The rest is computed at each use.")
+                    break
+        finally:
+            torch.set_num_threads(threads)
+            progress.close()
 
     def before_test(self, runner: Runner) -> None:
         if self.test:

@@ -1,6 +1,6 @@
 """What a check is, and the plain tensors that it hands to the fusion."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -97,9 +97,9 @@ class Check(BaseModule):
         """A batch as the model is to train on it."""
         return frames
 
-    def damaged_copies(self, frames: Frames, samples: Sequence[Any]) -> Iterator[Frames]:
-        """Each form that :meth:`training_views` can give to a dataset's ``views``."""
-        yield from ()
+    def damaged_copies(self, frames: Frames, samples: Sequence[Any]) -> list[Frames]:
+        """The batch with every sensor damaged as in training, if training damages any."""
+        return []
 
     def fit(
         self, frames: Iterable[Frames], steps: int, keep: Sequence[str] = (), compare: bool = True

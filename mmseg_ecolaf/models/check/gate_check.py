@@ -1,6 +1,6 @@
 """The robust recipe's check: a gate for each sensor, and the comparison of all."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -35,7 +35,6 @@ class GateCheck(Check):
         channels: The gates' width.
         failures: The damage that the gates, the experts and the trust train on.
         agreement: Compare the sensors, to move a shifted one back and find one that is wrong.
-        copies: How many damaged copies each of a dataset's ``views`` has, for each sensor.
     """
 
     inspects = True
@@ -47,10 +46,9 @@ class GateCheck(Check):
         channels: int = 16,
         failures: Sequence[str] = TRAINING_FAILURES,
         agreement: bool = True,
-        copies: int = 1,
     ) -> None:
         super().__init__(modalities)
-        self.failures, self.copies = failures, range(copies)
+        self.failures = failures
         self.corrupter = Corrupter(failures, _DAMAGED_SHARE)
         self.gates = ModuleDict({s.name: Gate(s, channels) for s in self.modalities})
         self.agreement = Agreement(self.modalities) if agreement and len(modalities) > 1 else None
@@ -59,11 +57,10 @@ class GateCheck(Check):
         self.requires_grad_(False)  # `fit` trains it, and the model's optimiser does not
 
     def training_views(self, frames: Frames, samples: Sequence[Any]) -> Frames:
-        return self.corrupter.damaged_views(frames, samples, self.modalities, self.copies)
+        return self.corrupter.damaged_views(frames, samples, self.modalities)
 
-    def damaged_copies(self, frames: Frames, samples: Sequence[Any]) -> Iterator[Frames]:
-        always = Corrupter(self.failures, 1)
-        return (always.damaged_views(frames, samples, self.modalities, [n]) for n in self.copies)
+    def damaged_copies(self, frames: Frames, samples: Sequence[Any]) -> list[Frames]:
+        return [Corrupter(self.failures, 1).damaged_views(frames, samples, self.modalities)]
 
     def _inspect(self, pixels: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, ...]]:
         def contrast(frames: Tensor) -> Tensor:
