@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from threading import Lock
 
 import torch
 from safetensors.torch import load, save
@@ -18,6 +19,7 @@ _SUFFIX = ".features"
 _CHECKSUM_BYTES = 4
 # A scratch file of this age belongs to a run that was killed.
 _ABANDONED_SECONDS = 3600
+_WRITING = Lock()  # several threads fill a cache
 
 
 def raw_bytes(tensor: Tensor) -> memoryview:
@@ -84,8 +86,10 @@ class FeatureCache:
         # Channels last, as the heads read them.
         content = save({str(i): x.permute(1, 2, 0).contiguous().cpu() for i, x in enumerate(maps)})
         size = len(content) + _CHECKSUM_BYTES
-        self.full = True
-        if self._make_room(size):
-            with suppress(OSError), atomic_path(self.folder / f"{key}{_SUFFIX}") as scratch:
-                scratch.write_bytes(_checksum(key, content) + content)
-                self.total, self.full = self.total + size, False
+        with _WRITING:
+            written = False
+            if self._make_room(size):
+                with suppress(OSError), atomic_path(self.folder / f"{key}{_SUFFIX}") as scratch:
+                    scratch.write_bytes(_checksum(key, content) + content)
+                    self.total, written = self.total + size, True
+            self.full = not written
