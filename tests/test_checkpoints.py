@@ -141,7 +141,7 @@ def test_the_hosts_init_model_refuses_other_statistics_too(paper):
 
 
 def test_a_newer_or_damaged_checkpoint_is_refused(paper):
-    newer = described(paper.checkpoint, lambda d: d.update(version=5))
+    newer = described(paper.checkpoint, lambda d: d.update(version=6))
     assert "Upgrade" in refusal("test", paper.config, newer)
     Path("cut.pth").write_bytes(paper.checkpoint.read_bytes()[:999])
     assert "cut.pth is damaged" in refusal("test", paper.config, "cut.pth")
@@ -158,7 +158,7 @@ def test_a_prediction_that_is_not_finite_is_an_error(paper):
 
 def test_a_checkpoint_records_units_training_frames_and_label_values(paper):
     description = read_checkpoint(paper.checkpoint)["meta"]["ecolaf"]
-    assert description["version"] == 4 and len(set(description["trained_on"])) == 8
+    assert description["version"] == 5 and len(set(description["trained_on"])) == 3 * 8
     assert description["labels"] == dict(values=[0, 1, 2], ignore=[255])
     units = description["units"]["depth"]
     assert (units["types"], units["range"], units["size"]) == (("uint8",), (0, 1), (40, 56))

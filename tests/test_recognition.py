@@ -219,7 +219,7 @@ def test_weights_from_another_trial_are_refused(trained, monkeypatch):
     use(monkeypatch, trained.root, "2")
     options = ["--cfg-options", *SMALL]
     assert "Train emdl_rgb_washington.py first" in refusal("train", config_of("concat"), *options)
-    assert "holds out" in refusal("test", config_of("concat"), trained.concat, *options)
+    assert "has trained on" in refusal("test", config_of("concat"), trained.concat, *options)
     streams = f"default_hooks.stages.streams.rgb={trained.rgb}"
     assert "holds out" in refusal("train", config_of("concat"), *options, streams)
 

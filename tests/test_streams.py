@@ -292,6 +292,7 @@ def test_an_interruption_keeps_the_table_and_the_overlay(paper, monkeypatch, cap
         return run(self, loaded, wanted)
 
     monkeypatch.setattr(SensorInferencer, "run", interrupted)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     with pytest.raises(SystemExit, match="130"):
         ecolaf("predict", paper.checkpoint, "--input", "rgb=a.mkv", "--out", "out")
     assert len(table()) == len(list(Video(Path("out/overlay.mp4")))) == 4

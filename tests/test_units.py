@@ -33,7 +33,7 @@ def trained_on(frames, **settings):
     sensors = Modalities([{"name": "s", "channels": 1, **settings}])
     profiles = [read_sensor(sensors[0], frame, {}).profiles[0][1] for frame in frames]
     units = {"s": Units.of(profiles, sensors[0])}
-    return lambda frame: read_sensors(sensors, {"s": frame}, units)["s"]
+    return lambda frame: read_sensors(sensors, {"s": frame}, units)[0]["s"]
 
 
 @pytest.mark.parametrize(
@@ -129,13 +129,13 @@ def test_a_small_sensor_is_enlarged_when_it_comes_alone():
     large = EIGHT.repeat(4, 0).repeat(4, 1)
     for frame in (EIGHT, large):
         np.testing.assert_array_equal(
-            read_sensors(sensors, dict(s=frame), units)["s"][..., 0], large
+            read_sensors(sensors, dict(s=frame), units)[0]["s"][..., 0], large
         )
 
 
 def read(path, channels=1, **settings):
     sensors = Modalities([{"name": "s", "channels": channels, **settings}])
-    return read_sensors(sensors, dict(s=path), {})["s"].squeeze()
+    return read_sensors(sensors, dict(s=path), {})[0]["s"].squeeze()
 
 
 def tagged(path, array, nodata):
@@ -226,6 +226,6 @@ def test_predict_names_every_picture_without_a_result_and_skips_masks(paper, cap
     for name in ("a.png", "a_mask.png", "b.webp", "c.gif"):
         Image.fromarray(COLOUR).save(f"in/{name}")
     command = ("predict", altered(paper.checkpoint, masked), "--input", "rgb=in", "--out", "out")
-    assert "c.gif is of an unknown type" in refusal(*command)
+    assert "c.gif is in a format that is not read" in refusal(*command)
     assert sorted(path.name for path in Path("out").glob("*.png")) == ["a.png", "b.png"]
     assert "a_mask.png" in capsys.readouterr().out
