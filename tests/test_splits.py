@@ -158,7 +158,7 @@ def test_splits_in_the_names_of_folders_and_files_are_used(form):
         ("test.txt", "", "{}"),
         ("Test_List.TXT", "", "rgb/{0}.png labels/{0}.png"),
         ("meta/ImageSets/testing.lst", "", "C:\\work\\data\\rgb\\{}.png"),
-        ("val_files.csv", "image,mask\r\n", '"rgb/{0}.png","labels/{0}.png"'),
+        ("val_files.csv", "image,mask\r\n,\r\n", '"rgb/{0}.png","labels/{0}.png"'),
     ],
 )
 def test_a_list_of_held_out_frames_is_used_in_any_form(name, header, line):

@@ -108,8 +108,8 @@ def export_onnx(
     steps = tqdm(desc="Tracing", total=3 + (precision != "float32"), bar_format=_BAR)
 
     def begin(step: str) -> None:
-        steps.update()
-        steps.set_description(step)
+        steps.n += 1
+        steps.set_description_str(step)
 
     with atomic_path(out) as scratch, steps:
         portable = plain or precision != "int8" or not hasattr(torch.onnx, "ops")

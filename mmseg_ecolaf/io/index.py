@@ -52,7 +52,9 @@ def files_below(root: Path, folder: str | Path = "") -> Iterator[tuple[str, str]
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(root).parts)
         for name in sorted(names, key=lambda name: (_is_unread(name), name)):
             if not name.startswith("."):
-                yield normalize("NFC", prefix + name), str(Path(parent, name))
+                # As UTF-8 whatever the locale, since the lists are.
+                text = os.fsencode(prefix + name).decode(errors="surrogateescape")
+                yield normalize("NFC", text), str(Path(parent, name))
 
 
 def pictures_below(root: Path, folder: str | Path = "") -> Iterator[tuple[str, str]]:

@@ -103,7 +103,8 @@ class Lists:
     def read(self, path: Path, skip_incomplete: bool) -> list[str]:
         """A line names a sample, alone or in one of its columns. A table may have a header."""
         known, stems = set(self.files.stems), dict[str, None]()
-        for index, (number, line) in enumerate(read_lines(path)):
+        lines = (own for own in read_lines(path) if own[1].strip(',;\t "'))  # not an empty row
+        for index, (number, line) in enumerate(lines):
             fields = [line, *re.split(r'"?[,;\t]"?', line.strip('"')), *line.split()]
             stem = next(filter(None, map(self._named_by, fields)), None)
             header = stem is None and not index and path.suffix.lower() in (".csv", ".tsv")
