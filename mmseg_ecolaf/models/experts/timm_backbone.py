@@ -68,7 +68,7 @@ class TimmBackbone(BaseModule):
         self.create: Any = partial(timm.create_model, model_name, num_classes=0, **kwargs)
         self.network: Any = self._for_any_size(model_name) or self.create()
         self.out_indices = _checked_indices(self.network, model_name, out_indices)
-        size = kwargs.get("img_size", self.network.pretrained_cfg["input_size"][1:])
+        size = kwargs.get("img_size", vars(self.network)["pretrained_cfg"]["input_size"][1:])
         if not hasattr(self.network, "forward_intermediates"):
             self.create = partial(self.create, features_only=True, out_indices=self.out_indices)
             self.network = self.create()
