@@ -88,18 +88,16 @@ def print_recipe(folder):
         return [over_seeds(score, reports, 1) for reports in others]
 
     print(f"\n## {folder.name}: {len(seeds)} seeds")
-    print_header(
-        "Sensors", "Ours, zeroed", "Ours, removed", "Alone", "Early", "Late", "Paper", "ECE"
-    )
+    print_header("Sensors", "Ours", "Alone", "Early", "Late", "Paper", "ECE")
     for subset in subsets:
         zeroed, removed = (subset_score(failure, subset) for failure in ("zeroed", "removed"))
-        ours = (over_seeds(score, seeds, 1) for score in (zeroed, removed))
+        ours = over_seeds(zeroed, seeds, 1)
         error = over_seeds(subset_score("zeroed", subset, "ece"), seeds, 3)
         print_row(
-            subset, *ours, over_seeds(removed, runs(f"{subset}_alone"), 1), *cells(removed), error
+            subset, ours, over_seeds(removed, runs(f"{subset}_alone"), 1), *cells(removed), error
         )
-    ours = (over_seeds(mean_score(failure), seeds, 1) for failure in ("zeroed", "removed"))
-    print_row("mean", *ours, "-", *cells(mean_score("removed")), "-")
+    ours = over_seeds(mean_score("zeroed"), seeds, 1)
+    print_row("mean", ours, "-", *cells(mean_score("removed")), "-")
 
     print_header("The paper's loss", *subsets, "mean")
     for failure in ("zeroed", "removed"):

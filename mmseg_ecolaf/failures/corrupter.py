@@ -23,8 +23,8 @@ _TWICE, _PARTIAL = 0.2, 0.25
 _OFF_ZERO = 0.01
 # On a failure's curve 1 is slight, 2 middling and 3 severe. From here on, damage is plain to see.
 _PLAIN = 1.5
-# A healthy thermal or depth frame can be as smooth as these leave one, unless they are severe.
-_PLAIN_FOR = dict.fromkeys(("blur", "motion_blur", "compression"), 2.5)
+# These never are: a healthy thermal or depth frame can be as smooth as they leave one.
+_SMOOTHING = ("blur", "motion_blur", "low_resolution", "compression")
 
 
 class Damaged(NamedTuple):
@@ -42,7 +42,7 @@ class Damaged(NamedTuple):
 def _draw(text: str, random: Random) -> tuple[Failure, bool]:
     """A failure at a random severity, and whether that is plain to see."""
     failure = Failure.parse(text)
-    mode, plain = failure.mode, True
+    mode, plain = failure.mode, failure.name not in _SMOOTHING
     if mode.levels:
         return failure, plain
     if ":" in text:
@@ -50,7 +50,7 @@ def _draw(text: str, random: Random) -> tuple[Failure, bool]:
     else:
         points, level = (mode.curve[0] / 2, *mode.curve, 2 * mode.curve[-1]), random.uniform(0, 4)
         severity = float(np.interp(level, np.linspace(0, 4, len(points)), points))
-        plain = level >= _PLAIN_FOR.get(failure.name, _PLAIN)
+        plain = plain and level >= _PLAIN
     return Failure(failure.name, min(severity, mode.highest)), plain
 
 
